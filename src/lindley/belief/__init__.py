@@ -1,0 +1,1 @@
+"""The posterior as weighted particles: update, resample, move, summarise."""

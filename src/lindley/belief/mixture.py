@@ -1,0 +1,107 @@
+"""A Gaussian mixture fitted to particles: a proposal that follows modes and ridges."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.particles import log_sum_exp
+
+_COMPONENTS = 6
+_ITERATIONS = 6
+_WIDE_SHARE, _WIDE_FACTOR = 0.05, 2.5  # one broad component covers the tails
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """Components live in whitened coordinates, where rounding spares thin and far-off clouds."""
+
+    centre: Array  # (d,)
+    frame: Array  # (d, d): coordinates = centre + frame @ whitened
+    shares: Array  # (k,)
+    means: Array  # (k, d)
+    factors: Array  # (k, d, d), Cholesky factors
+
+    @staticmethod
+    def fit(rng: np.random.Generator, coordinates: Array) -> "Mixture":
+        """Fit equally weighted `coordinates` (n, d) by a few steps of expectation maximisation."""
+        dimension = coordinates.shape[1]
+        size = max(1024, 200 * dimension)
+        sample = coordinates[rng.permutation(len(coordinates))[:size]]
+        centre, frame = sample.mean(axis=0), _frame(sample)
+        white = np.linalg.solve(frame, (sample - centre).T)
+        affordable = len(sample) // (5 * (dimension + 1) * (dimension + 2))
+        membership = _seeded(rng, white, int(np.clip(affordable, 1, _COMPONENTS)))
+        for _ in range(_ITERATIONS):
+            shares, means, factors = _moments(white, membership)
+            terms = _log_terms(white, shares, means, factors)
+            membership = np.exp(terms - log_sum_exp(terms, axis=0))
+        return Mixture(
+            centre,
+            frame,
+            np.append(shares * (1 - _WIDE_SHARE), _WIDE_SHARE),
+            np.concatenate([means, np.zeros((1, dimension))]),
+            np.concatenate([factors, _WIDE_FACTOR * np.eye(dimension)[None]]),
+        )
+
+    def blurred(self, factor: float) -> "Mixture":
+        """Each component `factor` times as wide."""
+        return replace(self, factors=self.factors * factor)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        dimension = len(self.centre)
+        counts = rng.multinomial(count, self.shares / self.shares.sum())
+        white = np.concatenate(
+            [
+                mean + rng.standard_normal((size, dimension)) @ factor.T
+                for size, mean, factor in zip(counts, self.means, self.factors, strict=True)
+            ]
+        )
+        drawn: Array = self.centre + white[rng.permutation(count)] @ self.frame.T
+        return drawn
+
+    def log_density(self, coordinates: Array) -> Array:
+        white = np.linalg.inv(self.frame) @ (coordinates - self.centre).T
+        terms = _log_terms(white, self.shares, self.means, self.factors)
+        density: Array = log_sum_exp(terms, axis=0) - np.linalg.slogdet(self.frame)[1]
+        return density
+
+
+def _frame(sample: Array) -> Array:
+    spread = np.maximum(sample.std(axis=0), 1e-15 * np.abs(sample[0]) + 1e-300)
+    scaled = (sample - sample.mean(axis=0)) / spread
+    values, vectors = np.linalg.eigh(scaled.T @ scaled / len(sample))
+    frame: Array = spread[:, None] * vectors * np.sqrt(np.maximum(values, 1e-14))
+    return frame
+
+
+def _seeded(rng: np.random.Generator, white: Array, count: int) -> Array:
+    """Membership (k, n) by the nearest of seeds that were drawn to lie far apart."""
+    distances = [np.square(white - white[:, :1]).sum(axis=0)]
+    for _ in range(count - 1):
+        nearest = np.cumsum(np.min(distances, axis=0))
+        seed = np.searchsorted(nearest, rng.random() * nearest[-1])
+        distances.append(np.square(white - white[:, [seed]]).sum(axis=0))
+    return np.asarray(np.argmin(distances, axis=0) == np.arange(count)[:, None], float)
+
+
+def _moments(white: Array, membership: Array) -> tuple[Array, Array, Array]:
+    dimension, mass = len(white), membership.sum(axis=1)
+    kept = mass >= min(2 * dimension + 4, mass.max())
+    membership, mass = membership[kept], mass[kept]
+    means = membership @ white.T / mass[:, None]
+    offsets = white - means[:, :, None]
+    covariances = (offsets * membership[:, None]) @ offsets.swapaxes(1, 2) / mass[:, None, None]
+    floor = 1e-9 * np.trace(covariances, axis1=1, axis2=2) + 1e-20
+    factors = np.linalg.cholesky(covariances + floor[:, None, None] * np.eye(dimension))
+    return mass / mass.sum(), means, factors
+
+
+def _log_terms(white: Array, shares: Array, means: Array, factors: Array) -> Array:
+    """Log of share times density (k, n), for points (d, n)."""
+    offsets, inverses = white - means[:, :, None], np.linalg.inv(factors)
+    scaled = inverses * offsets if len(white) == 1 else inverses @ offsets
+    log_volumes = np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
+    constants = np.log(shares) - log_volumes - len(white) * np.log(2 * np.pi) / 2
+    terms: Array = constants[:, None] - np.einsum("kdn,kdn->kn", scaled, scaled) / 2
+    return terms

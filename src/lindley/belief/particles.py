@@ -1,0 +1,65 @@
+"""Weighted particles."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.model.prior import Points, Prior
+
+
+@dataclass(frozen=True)
+class Belief:
+    """Particles whose unnormalised density is `points.log_prior + log_likelihood`."""
+
+    points: Points
+    log_likelihood: Array  # (n,), of the whole record
+    log_weights: Array  # (n,), normalised
+    log_evidence: float  # of the whole record, up to the terms that `Experiment.score` omits
+
+    @staticmethod
+    def from_prior(prior: Prior, rng: np.random.Generator, count: int) -> "Belief":
+        return Belief(prior.draw(rng, count), np.zeros(count), even_log_weights(count), 0.0)
+
+    def __len__(self) -> int:
+        return len(self.log_weights)
+
+    @property
+    def weights(self) -> Array:
+        return np.exp(self.log_weights)
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(self.points.coordinates[:, 0])
+
+    def resampled(self, rng: np.random.Generator, count: int) -> Points:
+        """Equally weighted particles in random order, stratified along the first coordinate."""
+        order = self._order
+        chosen = order[systematic(rng, self.log_weights[order], count)]
+        return self.points.take(rng.permutation(chosen))
+
+
+def even_log_weights(count: int) -> Array:
+    return np.full(count, -np.log(count))
+
+
+def log_sum_exp(logs: Array, axis: int | None = None) -> Array:
+    """As SciPy's, without the checks that dominate its time at these sizes."""
+    peak = np.max(logs, axis=axis, keepdims=True)
+    peak[~np.isfinite(peak)] = 0
+    with np.errstate(divide="ignore"):
+        total: Array = np.log(np.exp(logs - peak).sum(axis=axis)) + peak.squeeze(axis)
+    return total
+
+
+def effective_size(log_weights: Array) -> float:
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.sum() ** 2 / np.square(weights).sum())
+
+
+def systematic(rng: np.random.Generator, log_weights: Array, count: int) -> Array:
+    """Indices in proportion to the weights, each within one of its expected number."""
+    cumulative = np.cumsum(np.exp(log_weights - log_weights.max()))
+    positions = (1 - rng.random() + np.arange(count)) / count
+    return np.searchsorted(cumulative / cumulative[-1], positions)

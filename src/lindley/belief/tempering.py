@@ -1,0 +1,57 @@
+"""Carry particles across a bridge in steps that keep their weights even."""
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.moves import Bridge, Cloud, move
+from lindley.belief.particles import effective_size, even_log_weights, log_sum_exp, systematic
+
+_KEPT = 0.5  # the share of effective particles that must remain
+_MOST_STEPS = 400
+
+
+class Unreachable(Exception):
+    """The far end of the bridge has no mass, or lies hundreds of standard deviations away."""
+
+
+def temper(
+    rng: np.random.Generator, cloud: Cloud, log_weights: Array, bridge: Bridge, count: int
+) -> tuple[Cloud, Array, float]:
+    """`count` particles at the far end, their log weights, and the log of its mass.
+
+    The mass is relative to that of `log_weights`, which need not be normalised.
+    """
+    power, log_mass = 0.0, 0.0
+    for _ in range(_MOST_STEPS):
+        possible = np.isfinite(cloud.change) & np.isfinite(log_weights)
+        if not possible.any():
+            break
+        change = np.where(possible, cloud.change, 0)
+        log_weights = np.where(possible, log_weights, -np.inf)
+        finished = log_weights + (1 - power) * change
+        if len(finished) == count and effective_size(finished) >= _KEPT * count:
+            total = float(log_sum_exp(finished))
+            return cloud, finished - total, log_mass + total
+        step = _longest_step(log_weights, change, 1 - power)
+        power = 1.0 if step == 1 - power else power + step
+        log_weights = log_weights + step * change
+        log_mass += float(log_sum_exp(log_weights))
+        cloud = move(rng, cloud.take(systematic(rng, log_weights, count)), bridge, power)
+        log_weights = even_log_weights(count)
+    raise Unreachable
+
+
+def _longest_step(log_weights: Array, change: Array, remaining: float) -> float:
+    wanted = _KEPT * effective_size(log_weights)
+
+    def acceptable(step: float) -> bool:
+        return effective_size(log_weights + step * change) >= wanted
+
+    if acceptable(remaining):
+        return remaining
+    # Bisect the logarithm: a sharp likelihood needs steps as small as one over its range.
+    low, high = min(0.1 / np.ptp(change), remaining), remaining
+    while high > 1.1 * low:
+        middle = np.sqrt(low) * np.sqrt(high)
+        low, high = (middle, high) if acceptable(middle) else (low, middle)
+    return float(low)

@@ -1,0 +1,141 @@
+"""From one belief to the next."""
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.mixture import Mixture
+from lindley.belief.moves import Bridge, Cloud, move
+from lindley.belief.particles import Belief, even_log_weights, systematic
+from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.belief.tempering import temper
+from lindley.model.prior import Points, Prior
+
+_ENOUGH_SURVIVORS = 200
+_RESCUE_BATCH, _RESCUE_BATCHES = 2**16, 32
+
+
+class Widened:
+    """A density that covers a belief generously, with a share left for the whole prior."""
+
+    _PRIOR_SHARE = 0.1
+
+    def __init__(self, rng: np.random.Generator, belief: Belief, prior: Prior) -> None:
+        coordinates = belief.resampled(rng, len(belief)).coordinates
+        # Less in more dimensions, so that the share of draws within the belief holds steady.
+        self._near = Mixture.fit(rng, coordinates).blurred(1 + prior.dimension**-0.5)
+        self._prior = prior
+
+    def draw(self, rng: np.random.Generator, count: int) -> Points:
+        """Some may lie outside the prior's support, with a `log_prior` of minus infinity."""
+        far = rng.binomial(count, self._PRIOR_SHARE)
+        parts = [self._near.draw(rng, count - far), self._prior.draw(rng, far + 1).coordinates[1:]]
+        return self._prior.at(rng.permutation(np.concatenate(parts)))
+
+    def log_density(self, points: Points) -> Array:
+        near = np.log1p(-self._PRIOR_SHARE) + self._near.log_density(points.coordinates)
+        return np.asarray(np.logaddexp(near, np.log(self._PRIOR_SHARE) + points.log_prior))
+
+    def covers(self, rng: np.random.Generator, belief: Belief) -> bool:
+        """Whether a fair share of draws falls within `belief`, by their divergence in nats."""
+        points = belief.resampled(rng, len(belief))
+        own = Mixture.fit(rng, points.coordinates).log_density(points.coordinates)
+        return bool((own - self.log_density(points)).mean() < 1.7)
+
+
+def update(
+    rng: np.random.Generator,
+    belief: Belief,
+    prior: Prior,
+    earlier: RecordLikelihood,
+    new: RecordLikelihood,
+) -> Belief:
+    """Condition on `new` a belief that already holds `earlier`. May raise `Unreachable`."""
+    usual = _lowest_density(belief)
+
+    def bridge(coordinates: Array) -> Cloud:
+        points = prior.at(coordinates)
+        start = points.log_prior + _scored(earlier, points, usual)
+        return Cloud(points, start, _scored(new, points, usual))
+
+    start = belief.points.log_prior + belief.log_likelihood
+    cloud = Cloud(belief.points, start, _scored(new, belief.points, -np.inf))
+    log_weights = belief.log_weights
+    if np.isfinite(cloud.change + log_weights).sum() < _ENOUGH_SURVIVORS:
+        cloud, log_weights = _survivors(rng, belief, prior, new, bridge)
+    cloud, log_weights, log_mass = temper(rng, cloud, log_weights, bridge, len(belief))
+    return Belief(cloud.points, _log_likelihood(cloud), log_weights, belief.log_evidence + log_mass)
+
+
+def rebuild(
+    rng: np.random.Generator, guess: Belief, prior: Prior, record: RecordLikelihood
+) -> Belief:
+    """The posterior of a whole record, as after a refit. `guess` only shortens the way."""
+    widened, usual = Widened(rng, guess, prior), _lowest_density(guess)
+
+    def at(points: Points) -> Cloud:
+        start = widened.log_density(points)
+        return Cloud(points, start, points.log_prior + _scored(record, points, usual) - start)
+
+    cloud, log_weights, log_mass = temper(
+        rng,
+        at(widened.draw(rng, len(guess))),
+        even_log_weights(len(guess)),
+        lambda coordinates: at(prior.at(coordinates)),
+        len(guess),
+    )
+    return Belief(cloud.points, _log_likelihood(cloud), log_weights, log_mass)
+
+
+def fresh_draws(
+    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood, count: int
+) -> Points:
+    """Any number of nearly independent draws, moved away from the belief's own particles."""
+    usual = _lowest_density(belief)
+
+    def bridge(coordinates: Array) -> Cloud:
+        points = prior.at(coordinates)
+        return Cloud(points, points.log_prior, _scored(record, points, usual))
+
+    size = max(count, len(belief))
+    cloud = Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
+    cloud = move(rng, cloud.take(systematic(rng, belief.log_weights, size)), bridge, 1.0)
+    return cloud.points.take(rng.permutation(size)[:count])
+
+
+def _survivors(
+    rng: np.random.Generator, belief: Belief, prior: Prior, new: RecordLikelihood, bridge: Bridge
+) -> tuple[Cloud, Array]:
+    """Importance draws that the new outcome allows, when it rules out nearly every particle."""
+    widened, found = Widened(rng, belief, prior), []
+    for _ in range(_RESCUE_BATCHES):
+        points = widened.draw(rng, _RESCUE_BATCH)
+        found.append(points.coordinates[np.isfinite(_scored(new, points, np.inf))])
+        if sum(map(len, found)) >= _ENOUGH_SURVIVORS:
+            break
+    # One particle is always added, with no weight, so that the cloud is never empty.
+    cloud = bridge(np.concatenate([belief.points.coordinates[:1], *found]))
+    log_weights = cloud.start - widened.log_density(cloud.points) - belief.log_evidence
+    log_weights[0] = -np.inf
+    return cloud, log_weights - np.log(len(found) * _RESCUE_BATCH)
+
+
+def _scored(record: RecordLikelihood, points: Points, usual: float) -> Array:
+    """Log likelihoods. NaN is an error where the log prior is above `usual`.
+
+    Below that a proposal has strayed where the prior has no mass to speak of, and arithmetic
+    overflows for any model.
+    """
+    scores = record(points.values)
+    invalid = np.isnan(scores)
+    if (blamed := invalid & (points.log_prior > usual)).any():
+        raise record.invalid(points.values[blamed.argmax()])
+    return np.where(invalid | (points.log_prior == -np.inf), -np.inf, scores)
+
+
+def _lowest_density(belief: Belief) -> float:
+    return float(belief.points.log_prior[np.isfinite(belief.log_weights)].min())
+
+
+def _log_likelihood(cloud: Cloud) -> Array:
+    possible = np.isfinite(cloud.points.log_prior)
+    return cloud.log_target(1.0) - np.where(possible, cloud.points.log_prior, 0)

@@ -1,0 +1,63 @@
+"""The border between NumPy on the host and compiled JAX programs."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from lindley.arrays import Array
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function` to run in float64 and return NumPy arrays, in whichever thread calls."""
+    jitted = jax.jit(function)
+
+    def call(*arguments: Any) -> Any:
+        with jax.enable_x64(True):
+            return jax.tree.map(np.asarray, jitted(*arguments))
+
+    return call
+
+
+def as_key(data: jax.Array) -> jax.Array:
+    """The key for words from `seeds.key_data`, whatever the user's default generator is."""
+    key: jax.Array = jax.random.wrap_key_data(data, impl="threefry2x32")
+    return key
+
+
+def padded(rows: Array, size: int) -> Array:
+    """Repeat the last row up to `size` rows, so that a program sees one shape and valid values."""
+    if len(rows) == size:
+        return rows
+    return np.concatenate([rows, np.repeat(rows[-1:], size - len(rows), axis=0)])
+
+
+def in_chunks(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
+    """Apply a compiled row-wise function to any number of rows without compiling again."""
+    count = len(arrays[0])
+    results = [
+        function(*(padded(array[start : start + size], size) for array in arrays))
+        for start in range(0, count, size)
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+def across_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Map in threads: small programs use one core each, and release the interpreter's lock.
+
+    `function` must not call `across_cores` itself, or the pool could wait on its own threads.
+    """
+    return list(_threads().map(function, items))
+
+
+@cache
+def _threads() -> ThreadPoolExecutor:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return ThreadPoolExecutor(min(cores or 1, 8), thread_name_prefix="lindley")

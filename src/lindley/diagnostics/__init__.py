@@ -1,0 +1,1 @@
+"""Findings about a model, a surrogate and a record."""

@@ -1,0 +1,22 @@
+"""Something that a user should know."""
+
+import warnings
+from dataclasses import dataclass
+from typing import final
+
+from lindley.errors import LindleyWarning
+
+
+@final
+@dataclass(frozen=True)
+class Finding:
+    """`code` is for programs; `message` says what was found and what to do."""
+
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+    def warn(self) -> None:
+        warnings.warn(str(self), LindleyWarning, stacklevel=4)

@@ -1,0 +1,46 @@
+"""Outcomes that a simulator does not seem able to give."""
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.particles import Belief, log_sum_exp
+from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.estimators.pairs import CHUNK, pair_sums, sample_outcomes
+from lindley.estimators.replicate import SAMPLE_CHUNK, STRATA
+from lindley.simulation.runs import Runs
+from lindley.surrogates.neural import Fit
+
+_MARGIN = 9.0  # nats below the least likely of the outcomes that the surrogate draws itself
+
+
+def why_implausible(
+    rng: np.random.Generator, fit: Fit, runs: Runs, belief: Belief, design: Array, outcome: Array
+) -> str | None:
+    """The reason, if any, to think `outcome` impossible. `belief` has already taken it in."""
+    failed = np.isnan(runs.finished().outcomes[:, 0])
+    if np.isnan(outcome[0]):
+        return None if failed.any() else "no run of the simulator has failed"
+    seen = runs.finished().outcomes[~failed]
+    # The extreme of a sample is passed now and then; a bound that many runs reach is not.
+    ordered = np.sort(seen, axis=0)
+    tail = min(20, len(seen) - 1)
+    lowest, highest = (
+        ordered[0] - (ordered[tail] - ordered[0]),
+        ordered[-1] + (ordered[-1] - ordered[-1 - tail]),
+    )
+    if ((outcome < lowest) | (outcome > highest)).any():
+        return f"it lies beyond all {len(seen):,} runs of the simulator"
+    if fit.code.breaks_a_rule(outcome[None])[0]:
+        return "it breaks a constant or a total that holds in every run of the simulator"
+    if fit.code.is_off_grid(outcome[None])[0] and not fit.code.is_off_grid(seen).any():
+        return "it lies between the values that the simulator gives"
+
+    member, particles = fit.members[0], belief.resampled(rng, CHUNK).values
+    drawn = sample_outcomes(rng, member, particles[:SAMPLE_CHUNK], design[None], SAMPLE_CHUNK)
+    usual = pair_sums(
+        member, particles, design[None], drawn[:, :STRATA], np.arange(STRATA)[None]
+    ).own
+    scores = RecordLikelihood(fit.averaged, design[None], fit.code.encode(outcome[None]))(particles)
+    if log_sum_exp(scores) - np.log(len(scores)) < usual.min() - _MARGIN:
+        return "no parameters that fit the record give anything like it"
+    return None

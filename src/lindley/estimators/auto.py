@@ -1,0 +1,150 @@
+"""The default estimator: raise the sample until bias and noise are both small."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.compiled import across_cores
+from lindley.estimators.estimate import Estimate
+from lindley.estimators.pairs import CHUNK
+from lindley.estimators.protocol import Draw, Situation
+from lindley.estimators.replicate import SAMPLE_CHUNK, STRATA, replicate
+
+_PAIRS = 2**28  # for one design with one output: a second or two
+_MOST_PARTICLES = 2**17
+_MOST_SEARCH_PARTICLES = 2**13
+_FEWEST_REPLICATES = 16
+_CEILING = 0.1  # a correction this large means that the particles cannot resolve the posterior
+
+
+@final
+@dataclass(frozen=True)
+class Auto:
+    """Sums over the outcomes where they are few, and over strata of them otherwise.
+
+    Contrastive and leave-one-out sums bracket the EIG. Particles are added until the bracket
+    closes, and replicates until the standard error is about 0.004 nats (0.007 for a surrogate).
+    """
+
+    def estimate(self, rng: np.random.Generator, situation: Situation, designs: Array) -> Estimate:
+        members = len(situation.members)
+        tolerance = (0.004 if members == 1 else 0.007) / np.sqrt(situation.work)
+        affordable = _PAIRS * situation.work / (STRATA * situation.outputs)
+        most = min(_MOST_PARTICLES * situation.work, affordable / 8)
+        sizes = _sufficient_sizes(rng, situation, situation.draw, designs, 3 * tolerance, most)
+        figures = np.empty((4, len(designs)))
+        for size in np.unique(sizes).tolist():
+            figures[:, sizes == size] = _averaged(
+                rng, situation, designs[sizes == size], size, tolerance, affordable / size
+            )
+        value, lower, upper, stderr = figures
+        notes: tuple[str, ...] = ()
+        if (limited := value - lower > _CEILING).any():
+            stderr = np.where(limited, np.hypot(stderr, value - lower), stderr)
+            notes = (
+                f"The EIG is near or above the ceiling of {np.log(sizes[limited].max()):.2f} nats "
+                f"that {sizes[limited].max():,} particles set: rely on .lower, not on .value. "
+                "effort='thorough' raises the ceiling.",
+            )
+        method = "stratified" if situation.members[0].support() is None else "enumerate"
+        return Estimate(np.maximum(value, 0), stderr, lower, upper, method, notes=notes)
+
+    def objective(
+        self, rng: np.random.Generator, situation: Situation
+    ) -> Callable[[Array, int], Array]:
+        several = situation.outputs > 1 and situation.members[0].support() is None
+        least = max(len(situation.members), 2 if several else 1)
+        most = _MOST_SEARCH_PARTICLES * situation.work / np.sqrt(situation.outputs * least)
+        size = CHUNK
+
+        def values(designs: Array, repeats: int) -> Array:
+            nonlocal size
+            while True:
+                count = least * repeats
+                figures = _replicates(
+                    rng, situation, situation.resample, designs, size, count, SAMPLE_CHUNK
+                )
+                value, lower, _ = figures.mean(axis=0)
+                # A bias that all good designs share does not change which is best.
+                if (value - lower)[value.argmax()] < 2 * _CEILING or 2 * size > most:
+                    return np.asarray(value)
+                size *= 4 if 4 * size <= most else 2
+
+        return values
+
+
+def _replicates(
+    rng: np.random.Generator,
+    situation: Situation,
+    draw: Draw,
+    designs: Array,
+    size: int,
+    count: int,
+    pool: int,
+) -> Array:
+    """(count, 3, designs). Members take turns, and each replicate has `size` particles of its own."""
+    members, figures = situation.members, []
+    at_once = max(2, 2**17 // size)  # bounds the memory that particles take
+    for start in range(0, count, at_once):
+        indices = range(start, min(start + at_once, count))
+        if draw is situation.draw:
+            particles = np.split(draw(rng, size * len(indices)), len(indices))
+        else:  # one resampling for each replicate, so that none holds a particle twice
+            particles = [draw(rng, size) for _ in indices]
+        experiments = [members[index % len(members)] for index in indices]
+        tasks = zip(rng.spawn(len(indices)), experiments, particles, strict=True)
+        figures += across_cores(lambda task: replicate(*task, designs, pool), tasks)
+    return np.array(figures)
+
+
+def _sufficient_sizes(
+    rng: np.random.Generator,
+    situation: Situation,
+    draw: Draw,
+    designs: Array,
+    correction: float,
+    most: float,
+) -> Array:
+    """For each design, the particles at which the correction for bias is at most `correction`."""
+    sizes, size = np.full(len(designs), CHUNK), CHUNK
+    unsettled = np.arange(len(designs))
+    while len(unsettled) and 2 * size <= most:
+        value, lower, _ = _replicates(
+            rng, situation, draw, designs[unsettled], size, 2, CHUNK
+        ).mean(0)
+        excess = (value - lower) / correction
+        unsettled, excess = unsettled[excess > 1], excess[excess > 1]
+        size *= 4 if len(excess) and excess.min() > 2 and 4 * size <= most else 2
+        sizes[unsettled] = size
+    return sizes
+
+
+def _averaged(
+    rng: np.random.Generator,
+    situation: Situation,
+    designs: Array,
+    size: int,
+    tolerance: float,
+    affordable: float,
+) -> Array:
+    """Value, lower bound, upper bound and standard error (4, designs)."""
+    members = len(situation.members)
+    figures, wanted = np.empty((0, 3, len(designs))), min(_FEWEST_REPLICATES, affordable)
+    for _ in range(2):  # the first replicates show how many more are needed
+        count = members * max(
+            int(np.ceil((wanted - len(figures)) / members)), 0 if len(figures) else 2
+        )
+        if count:
+            more = _replicates(rng, situation, situation.draw, designs, size, count, size)
+            figures = np.concatenate([figures, more])
+        by_member = figures[:, 0].reshape(-1, members, len(designs))
+        variance = by_member.var(axis=0, ddof=1).mean(axis=0)
+        wanted = min(np.quantile(variance, 0.9) / tolerance**2, affordable)
+    squared_error = variance / len(figures)
+    if members > 1:
+        # Members share most of their runs, so their spread is not divided by their number.
+        squared_error += np.maximum(by_member.mean(0).var(0, ddof=1) - variance / len(by_member), 0)
+    return np.vstack([figures.mean(axis=0), np.sqrt(squared_error)])

@@ -1,0 +1,45 @@
+"""An estimate of the EIG, with its error."""
+
+from dataclasses import dataclass, replace
+from typing import Any, final
+
+import numpy as np
+
+
+@final
+@dataclass(frozen=True)
+class Estimate:
+    """The EIG in nats: numbers for one design, and arrays for a list of them.
+
+    Attributes:
+        value: The best estimate.
+        stderr: Its standard error. Under a surrogate this includes the surrogate's own.
+        lower: A bound from below, up to sampling error, or None where the method gives none.
+        upper: Likewise from above.
+        method: How it was computed.
+        simulations: The simulator runs behind it.
+        notes: Reasons to doubt it, such as a ceiling that the sample size sets.
+    """
+
+    value: Any
+    stderr: Any
+    lower: Any
+    upper: Any
+    method: str
+    simulations: int = 0
+    notes: tuple[str, ...] = ()
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __getitem__(self, index: int) -> "Estimate":
+        """The estimate for one design of a list."""
+        fields = {name: getattr(self, name) for name in ("value", "stderr", "lower", "upper")}
+        picked: dict[str, Any] = {n: float(v[index]) for n, v in fields.items() if v is not None}
+        return replace(self, **picked)
+
+    def __str__(self) -> str:
+        pairs = zip(np.atleast_1d(self.value), np.atleast_1d(self.stderr), strict=True)
+        figures = ", ".join(f"{value:.3f} ± {stderr:.3f}" for value, stderr in pairs)
+        runs = f", {self.simulations:,} runs" if self.simulations else ""
+        return "\n".join([f"{figures} nats ({self.method}{runs})", *self.notes])

@@ -1,0 +1,39 @@
+"""What an estimator is given, and what it must offer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.estimators.estimate import Estimate
+from lindley.model.experiment import Experiment
+
+Draw = Callable[[np.random.Generator, int], Array]
+"""Gives equally weighted parameter vectors, of shape (count, p)."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """An experiment and a belief about its parameters."""
+
+    members: Sequence[Experiment]  # a likelihood alone, or the members of a surrogate's ensemble
+    outputs: int  # numbers in an outcome: the cost of scoring one
+    draw: Draw  # independent draws, however many
+    resample: Draw  # quick draws, which may repeat across calls
+    work: float  # a multiplier for sample sizes
+
+
+@runtime_checkable
+class Estimator(Protocol):
+    def estimate(self, rng: np.random.Generator, situation: Situation, designs: Array) -> Estimate:
+        """The EIG of each row of `designs`, with arrays as fields."""
+
+    def objective(
+        self, rng: np.random.Generator, situation: Situation
+    ) -> Callable[[Array, int], Array]:
+        """A quick, noisy EIG for a search: a function of designs and a number of repeats.
+
+        Designs in one call share their random numbers; each call draws new ones.
+        """

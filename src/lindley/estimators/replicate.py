@@ -1,0 +1,112 @@
+"""One estimate of the EIG from one set of particles.
+
+The EIG is the mean, over outcomes, of the divergence of the posterior from the present belief.
+Each divergence comes from all the particles at once, so few outcomes are needed: every one where
+they can be listed, and otherwise one from each of `STRATA` strata.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.estimators.pairs import DESIGNS, PairSums, pair_sums, sample_outcomes
+from lindley.model.experiment import Experiment
+
+STRATA = 64
+SAMPLE_CHUNK = 256
+_LARGEST_GAP = 1e12
+
+
+class Replicate(NamedTuple):
+    """One entry for each design. `lower` and `upper` are bounds in expectation."""
+
+    value: Array
+    lower: Array
+    upper: Array
+
+
+def replicate(
+    rng: np.random.Generator, experiment: Experiment, particles: Array, designs: Array, pool: int
+) -> Replicate:
+    """Outcomes are drawn from the first `pool` of the equally weighted `particles`."""
+    support, seed, parts = experiment.support(), rng.integers(2**63), []
+    for start in range(0, len(designs), DESIGNS):
+        group = designs[start : start + DESIGNS]
+        if support is None:
+            common = np.random.default_rng(seed)
+            parts.append(_stratified(common, experiment, particles, group, pool))
+        else:
+            parts.append(_enumerated(experiment, particles, group, support))
+    return Replicate(*np.concatenate(parts, axis=1))
+
+
+def _enumerated(experiment: Experiment, particles: Array, designs: Array, support: Array) -> Array:
+    outcomes = np.broadcast_to(support, (len(designs), *support.shape))
+    sums = pair_sums(experiment, particles, designs, outcomes, np.full(outcomes.shape[:2], -1))
+    shares = np.exp(sums.peak) * sums.mass / len(particles)
+    lower = (shares * _divergence(sums, len(particles))).sum(axis=1)
+    # To first order in 1 / particles, the plain sum is low by half the chi-squared divergence.
+    collisions = sums.square / np.maximum(sums.mass, 1) ** 2 - 1 / len(particles)
+    gap = (shares * collisions).sum(axis=1)
+    return np.stack([lower + gap / 2, lower, lower + gap])
+
+
+def _stratified(
+    rng: np.random.Generator, experiment: Experiment, particles: Array, designs: Array, pool: int
+) -> Array:
+    drawn = sample_outcomes(rng, experiment, particles[:pool], designs, SAMPLE_CHUNK)
+    edges = _strata(pool)
+    ranks = (edges[:-1] + rng.random(STRATA) * np.diff(edges)).astype(int)
+    owners = np.argsort(_ordering(drawn, particles[:pool]), axis=1, kind="stable")[:, ranks]
+    outcomes = np.take_along_axis(drawn, owners[:, :, None], axis=1)
+    others = pair_sums(experiment, particles, designs, outcomes, owners)
+    everyone, count = others.with_own(), len(particles)
+    # An outcome's own particle makes the estimate a lower bound; leaving it out, an upper bound.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gaps = (
+            everyone.peak - others.peak + np.log(everyone.mass / others.mass) + np.log1p(-1 / count)
+        )
+    gaps = np.where(everyone.mass > 0, gaps, 0)
+    shares = np.diff(edges) / pool
+    lower = _divergence(everyone, count) @ shares
+    # The two biases are equal and opposite while the gap is small. Once the lower bound nears its
+    # ceiling, the logarithm of the gap still grows as the information does, and so ranks designs.
+    correction = np.log1p(np.minimum(gaps, _LARGEST_GAP)) @ shares / 2
+    return np.stack([lower + correction, lower, lower + gaps @ shares])
+
+
+def _divergence(sums: PairSums, count: int) -> Array:
+    mass = np.maximum(sums.mass, 1)
+    return np.where(sums.mass > 0, sums.moment / mass - np.log(mass / count), 0)
+
+
+def _strata(pool: int) -> Array:
+    """Edges among sorted outcomes. The divergence changes fastest in the tails, so there they crowd."""
+    shares = (1 - np.cos(np.linspace(0, np.pi, STRATA + 1))) / 2
+    return np.arange(STRATA + 1) + np.round(shares * (pool - STRATA))
+
+
+def _ordering(outcomes: Array, particles: Array) -> Array:
+    """A number for each outcome (designs, m) along which the divergence changes smoothly.
+
+    A single output orders itself. Several are ordered by how far they would move the mean of the
+    parameters in a linear fit, which is the whole story in a Gaussian problem.
+    """
+    varied = (outcomes != outcomes[:, :1]).any(axis=(0, 1))
+    if varied.sum() <= 1:
+        return outcomes[:, :, varied.argmax()]
+    inputs, targets = _whitened(outcomes[:, :, varied]), _whitened(particles[None])
+    moved = inputs @ (inputs.swapaxes(1, 2) @ targets)
+    return np.asarray(np.square(moved).sum(axis=2))
+
+
+def _whitened(columns: Array) -> Array:
+    """Orthonormal columns that span those given (..., m, c), after limiting their outliers."""
+    offsets = np.nan_to_num(columns - columns[:, :1], posinf=0, neginf=0)
+    offsets -= offsets.mean(axis=1, keepdims=True)
+    scaled = offsets / (np.abs(offsets).mean(axis=1, keepdims=True) + 1e-300)
+    scaled = np.clip(scaled, -6, 6)
+    values, vectors = np.linalg.eigh(scaled.swapaxes(1, 2) @ scaled)
+    kept = values > 1e-10 * values[:, -1:] + 1e-300
+    return np.asarray(scaled @ (vectors * (kept / np.sqrt(np.where(kept, values, 1)))[:, None]))

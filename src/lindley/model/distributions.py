@@ -1,0 +1,66 @@
+"""Ask NumPyro distributions what they do not check for themselves inside a compiled program."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+
+from lindley.arrays import Array
+from lindley.model.experiment import MAX_ENUMERATED
+
+
+def is_valid(law: Any) -> jax.Array:
+    """Whether the arguments are allowed. NumPyro would clamp a probability of -0.2 to zero."""
+    valid = jnp.array(True)
+    for name, value in vars(law).items():
+        constraint = law.arg_constraints.get(name)
+        if isinstance(value, dist.Distribution):
+            valid &= is_valid(value)
+        elif (
+            value is not None
+            and constraint is not None
+            and not constraints.is_dependent(constraint)
+        ):
+            valid &= _satisfies(constraint, value)
+    return valid
+
+
+def _satisfies(constraint: Any, value: Any) -> jax.Array:
+    allowed = constraint(value)
+    if constraint.event_dim == 0:
+        # A sum of probabilities may pass 1, or a difference 0, by rounding alone.
+        allowed = allowed | constraint(value + 1e-12) | constraint(value - 1e-12)
+        allowed |= jnp.isinf(value) & constraint(jnp.sign(value) * 1e300)
+    return jnp.all(allowed)
+
+
+def log_probability(law: Any, value: jax.Array) -> jax.Array:
+    """The total log probability of one outcome: minus infinity where it is impossible."""
+    possible = law.support(value)
+    if law.support.is_discrete:
+        value = value.astype(int)
+    if isinstance(law, dist.BernoulliProbs | dist.BinomialProbs):
+        # NumPyro clamps these probabilities, which would leave the impossible merely unlikely.
+        trials = getattr(law, "total_count", 1)
+        possible &= ((law.probs > 0) | (value == 0)) & ((law.probs < 1) | (value == trials))
+    total: jax.Array = jnp.where(possible, law.log_prob(value), -jnp.inf).sum()
+    return jnp.where(total < -1e300, -jnp.inf, total)
+
+
+def finite_values(law: Any) -> Array | None:
+    """The values that each entry can take, where they are few and known before running."""
+    support = law.support
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    if isinstance(support, type(constraints.boolean)):
+        return np.arange(2.0)
+    if not isinstance(support, constraints.integer_interval):
+        return None
+    bounds = support.lower_bound, support.upper_bound
+    if any(isinstance(bound, jax.core.Tracer) for bound in bounds):
+        return None
+    low, high = np.min(bounds[0]), np.max(bounds[1])
+    return np.arange(low, high + 1.0) if high - low < MAX_ENUMERATED else None

@@ -1,0 +1,87 @@
+"""What every method needs of a model: to sample outcomes, and to score them."""
+
+import itertools
+from abc import abstractmethod
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.errors import LindleyError, ModelError
+
+MAX_ENUMERATED = 256
+
+
+class Experiment(eqx.Module):
+    """A likelihood or a surrogate, over flat vectors.
+
+    It is a pytree: learned weights are arguments of compiled programs, so a refit compiles nothing.
+    """
+
+    @abstractmethod
+    def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        """One outcome for each row of `parameters` (m, p): shape (m, outputs)."""
+
+    @abstractmethod
+    def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        """Log likelihoods (g, m) of `outcomes` (g, outputs), up to a term free of the parameters.
+
+        NaN marks parameters for which the model is invalid.
+        """
+
+    def support(self) -> Array | None:
+        """Every outcome, where they are few, the same for all designs, and `score` is normalised."""
+        return None
+
+    def invalid(self, parameters: Array, design: Array) -> LindleyError:
+        """The error to raise when `score` gives NaN for one parameter vector."""
+        return ModelError(
+            f"The model cannot be evaluated at the parameters {parameters} and the design "
+            f"{design}. Narrow the prior or the design space."
+        )
+
+
+@final
+class Repeated(Experiment):
+    """Independent copies of an experiment, with their designs and outcomes end to end."""
+
+    single: Experiment
+    count: int = eqx.field(static=True)
+
+    def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        outcomes = jax.vmap(self.single.sample, in_axes=(0, None, 0), out_axes=1)(
+            jax.random.split(key, self.count), parameters, design.reshape(self.count, -1)
+        )
+        return outcomes.reshape(len(parameters), -1)
+
+    def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        def add(total: jax.Array, copy: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            return total + self.single.score(copy[0], parameters, copy[1]), None
+
+        copies = outcomes.reshape(len(outcomes), self.count, -1).swapaxes(0, 1)
+        start = jnp.zeros((len(outcomes), len(parameters)))
+        return jax.lax.scan(add, start, (copies, design.reshape(self.count, -1)))[0]
+
+    def support(self) -> Array | None:
+        single = self.single.support()
+        return None if single is None else product_support([single] * self.count)
+
+    def invalid(self, parameters: Array, design: Array) -> LindleyError:
+        copies = design.reshape(self.count, -1)
+        with jax.enable_x64(True):
+            row = jnp.asarray(parameters[None])
+            for copy in map(jnp.asarray, copies):
+                outcome = self.single.sample(jax.random.key(0), row, copy)
+                if jnp.isnan(self.single.score(outcome, row, copy)).any():
+                    break
+        return self.single.invalid(parameters, np.asarray(copy))
+
+
+def product_support(parts: list[Array]) -> Array | None:
+    """Every combination of one row from each part, unless there are too many."""
+    if sum(np.log(len(part)) for part in parts) > np.log(MAX_ENUMERATED + 0.5):
+        return None
+    return np.array([np.concatenate(rows) for rows in itertools.product(*parts)], float)

@@ -1,0 +1,90 @@
+"""Named arrays, and their places in one flat vector."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lindley.arrays import Array, Shape
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Numerics see flat float vectors; users see names. `integers` are unpacked as integers."""
+
+    shapes: Mapping[str, Shape]
+    integers: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        found, start = {}, 0
+        for name, shape in self.shapes.items():
+            found[name] = slice(start, start + math.prod(shape))
+            start = found[name].stop
+        return found
+
+    @property
+    def columns(self) -> list[str]:
+        """A label for each entry: `rate`, `x[0]`, `w[1,2]`."""
+        return [
+            f"{name}[{','.join(map(str, index))}]" if index else name
+            for name, shape in self.shapes.items()
+            for index in np.ndindex(shape)
+        ]
+
+    def pack(self, named: Mapping[str, Any], lead: Shape = ()) -> Array:
+        """Arrays of shape (*lead, *shape) become one of shape (*lead, size)."""
+        parts = [
+            np.asarray(named[name], float).reshape(*lead, math.prod(shape))
+            for name, shape in self.shapes.items()
+        ]
+        return np.concatenate(parts, axis=-1)
+
+    def split(self, flat: Any) -> dict[str, Any]:
+        """The inverse of `pack`, for NumPy or JAX arrays."""
+        return {
+            name: flat[..., where].reshape((*flat.shape[:-1], *self.shapes[name]))
+            for name, where in self.slices.items()
+        }
+
+    def unpack(self, flat: Any) -> dict[str, Any]:
+        """As `split`, with the types that a user's function expects."""
+        return {
+            name: part.astype(int) if name in self.integers else part
+            for name, part in self.split(flat).items()
+        }
+
+
+def plain(value: Any) -> Any:
+    """A Python number for a scalar, and a NumPy array of its own otherwise."""
+    array = np.array(value)
+    return array.item() if array.ndim == 0 else array
+
+
+def describe(named: Mapping[str, Any]) -> str:
+    """Values for a message, such as `rate=1.5, time=2`."""
+
+    def show(value: Any) -> str:
+        if isinstance(value, np.ndarray | np.number | float) and np.asarray(value).dtype != object:
+            formats: Any = {"float_kind": "{:.6g}".format}
+            return np.array2string(
+                np.asarray(value), threshold=12, separator=", ", formatter=formats
+            )
+        return repr(value)
+
+    return ", ".join(f"{name}={show(value)}" for name, value in named.items())
+
+
+def numbers(value: Any) -> Array | None:
+    """`value` as floats, or None unless it is a number or a regular array of them."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        return None
+    return array.astype(float) if array.dtype.kind in "biuf" else None

@@ -1,0 +1,107 @@
+"""The experiment that a user's likelihood defines."""
+
+import math
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from lindley.arrays import Array
+from lindley.errors import LindleyError, ModelError
+from lindley.model.distributions import finite_values, is_valid, log_probability
+from lindley.model.experiment import Experiment, product_support
+from lindley.model.layout import Layout, describe
+from lindley.model.outcomes import named
+from lindley.model.space import DesignSpace
+from lindley.model.traced import TracedFunction
+
+
+class LikelihoodFunction:
+    """A user's likelihood, and what tracing it shows."""
+
+    def __init__(self, traced: TracedFunction, parameters: Layout, space: DesignSpace) -> None:
+        self.traced, self.parameters, self.space = traced, parameters, space
+        layouts = traced.inspect(_layout)
+        if any(each.shapes != layouts[0].shapes for each in layouts):
+            raise ModelError(
+                "The likelihood's outcomes change with a choice: "
+                f"{[dict(each.shapes) for each in layouts]}. Return the same names and shapes "
+                "for every design."
+            )
+        whole = frozenset.intersection(*(each.integers for each in layouts))
+        self.outcomes = Layout(layouts[0].shapes, whole)
+        supports = traced.inspect(self._support)
+        agree = all(each is not None and np.array_equal(each, supports[0]) for each in supports)
+        self.support: Array | None = supports[0] if agree else None
+
+    def _support(self, result: Any) -> Array | None:
+        entries = []
+        for name, shape in self.outcomes.shapes.items():
+            values = finite_values(named(result)[name])
+            if values is None:
+                return None
+            entries += [values[:, None]] * math.prod(shape)
+        return product_support(entries)
+
+
+@final
+class Likelihood(Experiment):
+    function: LikelihoodFunction = eqx.field(static=True)
+
+    def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        def one(key: jax.Array, row: jax.Array) -> Any:
+            def draw(result: Any) -> jax.Array:
+                laws = [named(result)[name] for name in self.function.outcomes.shapes]
+                keys = [key] if len(laws) == 1 else jax.random.split(key, len(laws))
+                parts = [law.sample(each).ravel() for law, each in zip(laws, keys, strict=True)]
+                return jnp.concatenate(parts).astype(float)
+
+            return self.function.traced.apply(draw, row, design)
+
+        outcomes: jax.Array = jax.vmap(one)(jax.random.split(key, len(parameters)), parameters)
+        return outcomes
+
+    def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        def pair(outcome: jax.Array, row: jax.Array) -> Any:
+            def total(result: Any) -> jax.Array:
+                parts = self.function.outcomes.split(outcome)
+                terms = [
+                    jnp.where(is_valid(law), log_probability(law, parts[name]), jnp.nan)
+                    for name, law in named(result).items()
+                ]
+                return sum(terms[1:], terms[0]).astype(float)
+
+            return self.function.traced.apply(total, row, design)
+
+        # Nested maps leave work that depends on the outcome alone, or on the parameters alone,
+        # outside the loop over pairs.
+        table: jax.Array = jax.vmap(jax.vmap(pair, (None, 0)), (0, None))(outcomes, parameters)
+        return table
+
+    def support(self) -> Array | None:
+        return self.function.support
+
+    def invalid(self, parameters: Array, design: Array) -> LindleyError:
+        return ModelError(
+            f"The likelihood gives NaN at {describe(self.function.parameters.unpack(parameters))} "
+            f"with the design {describe(self.function.space.decode(design))}: its distribution "
+            "gets an argument that is not allowed, such as a negative rate or a scale of zero. "
+            "Restrict the prior or the design space, or correct the formula."
+        )
+
+
+def _layout(result: Any) -> Layout:
+    laws = named(result)
+    if not laws or not all(isinstance(law, dist.Distribution) for law in laws.values()):
+        raise ModelError(
+            f"The likelihood returned {type(result).__name__}. Return a NumPyro distribution such "
+            "as dist.Normal(mean, 1), or a dict of them; pass a function that returns outcomes "
+            "as simulator=."
+        )
+    return Layout(
+        {name: tuple(law.shape()) for name, law in laws.items()},
+        frozenset(name for name, law in laws.items() if law.support.is_discrete),
+    )

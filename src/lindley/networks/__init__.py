@@ -1,0 +1,1 @@
+"""Density networks, and the one training loop."""

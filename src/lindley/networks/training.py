@@ -1,0 +1,92 @@
+"""The one training loop: minibatches, a falling rate, and the best weights on held-out rows."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+import optax
+
+from lindley.arrays import Array
+from lindley.compiled import in_chunks
+
+Network = TypeVar("Network")
+Loss = Callable[[Any, Any], jax.Array]
+"""The loss of each row of a batch. It must be one lasting function, as it keys compiled code."""
+
+import os
+
+BATCH = int(os.environ.get("B", 128))
+_STRIDE = 50  # steps per call into compiled code
+_HELD_OUT_CHUNK = 512
+_CHECKS = 12
+
+
+class Schedule(NamedTuple):
+    steps: int
+    rate: float
+    decay: float  # of the weights, per unit of rate
+
+
+def train(
+    rng: np.random.Generator,
+    loss: Loss,
+    network: Network,
+    rows: Array,
+    training: Array,
+    held_out: Array,
+    schedule: Schedule,
+) -> tuple[Network, float]:
+    """The best network, and its loss on the rows that `held_out` indexes.
+
+    Batches come from the rows that `training` indexes; an index may repeat to weigh its row.
+    They are gathered on the host, so the number of rows compiles nothing new.
+    """
+    stride, evaluate = _programs(loss)
+    strides = max(1, schedule.steps // _STRIDE)
+    progress = (np.arange(strides * _STRIDE) + 0.5) / (strides * _STRIDE)
+    rates = (schedule.rate * np.minimum(progress / 0.03, 1) * (1 - progress)).astype(np.float32)
+    epochs = -(-len(rates) * BATCH // len(training))
+    order = rng.permuted(np.tile(training, (epochs, 1)), axis=1).ravel()[: len(rates) * BATCH]
+
+    def held_out_loss(candidate: Network) -> float:
+        losses = in_chunks(partial(evaluate, candidate), _HELD_OUT_CHUNK, rows[held_out])
+        return float(losses.mean())
+
+    best, lowest = network, held_out_loss(network)
+    state = jax.tree.map(
+        lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_optimiser().init, network)
+    )
+    batches = order.reshape(strides, _STRIDE, BATCH)
+    for index, (batch, rate) in enumerate(zip(batches, rates.reshape(strides, -1), strict=True)):
+        network, state = stride(network, state, rows[batch], rate, np.float32(schedule.decay))
+        if (strides - 1 - index) % max(1, strides // _CHECKS) == 0:
+            if (present := held_out_loss(network)) < lowest:
+                best, lowest = network, present
+    return jax.tree.map(np.asarray, best), lowest
+
+
+def _optimiser() -> Any:
+    return optax.flatten(optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99)))
+
+
+@cache
+def _programs(loss: Loss) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    optimiser = _optimiser()
+
+    def stride(
+        network: Any, state: Any, batches: jax.Array, rates: jax.Array, decay: jax.Array
+    ) -> Any:
+        def step(carried: Any, given: Any) -> Any:
+            (network, state), (batch, rate) = carried, given
+            gradient = jax.grad(lambda network: loss(network, batch).mean())(network)
+            direction, state = optimiser.update(gradient, state)
+            network = jax.tree.map(
+                lambda old, way: old - rate * (way + decay * old), network, direction
+            )
+            return (network, state), None
+
+        return jax.lax.scan(step, (network, state), (batches, rates))[0]
+
+    return jax.jit(stride), jax.jit(loss)

@@ -1,0 +1,87 @@
+"""The default search: sweep the space, refine the best points, and race the finalists."""
+
+from dataclasses import dataclass
+from typing import final
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.search.protocol import Landscape
+from lindley.search.sampling import around, spread
+
+_FLAT = 1e-9
+
+
+@final
+@dataclass(frozen=True)
+class Auto:
+    """Needs no gradients, and no smoothness beyond what noise allows it to use."""
+
+    def maximize(self, rng: np.random.Generator, landscape: Landscape) -> Array:
+        points, values = _sweep(rng, landscape)
+        finalists = _refine(rng, landscape, points, values)
+        return _race(landscape, finalists)
+
+
+def _sweep(rng: np.random.Generator, landscape: Landscape) -> tuple[Array, Array]:
+    dimension, landmarks = landscape.dimension, landscape.landmarks[-4:]
+    count = int(min(32 * dimension**1.5, 512) * np.sqrt(landscape.work))
+    steps = np.abs(np.diff(landmarks, axis=0)).max(axis=1)
+    finest = min(steps[steps > 0].min(initial=1) / 4, 0.01)
+    for _ in range(3):
+        points = spread(rng, count, dimension)
+        if len(landmarks):
+            # As a posterior shrinks, so does the region of useful designs around the last ones.
+            points = np.vstack(
+                [points, landmarks[-1:], around(rng, landmarks, count // 2 - 1, finest, 0.2)]
+            )
+        points = landscape.canonical(points)
+        values = landscape(points)
+        if np.ptp(values) > _FLAT:
+            break
+        count, finest = count * 4, finest / 8  # all alike: the peak, if there is one, is narrow
+    return points, values
+
+
+def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, values: Array) -> Array:
+    """Evolve a few parents. Each generation scores them afresh, so no lucky value lasts."""
+    dimension = landscape.dimension
+    brood = 16 if dimension == 1 else 32
+    generations = int(min(2 + 3 * (dimension - 1), 60) * np.sqrt(landscape.work))
+    parents = _best_distinct(landscape, points, values, 4)
+    finalists = [parents[:2]]
+    # The nearest point that was clearly worse bounds the size of the peak.
+    worse = points[values < values.max() / 2]
+    reach = np.abs(worse - parents[0]).max(axis=1).min(initial=1)
+    widest = np.clip(reach, 1e-12, 0.1 if dimension == 1 else 0.4)
+    for generation in range(generations):
+        progress = generation / generations
+        scale = widest * 0.2**progress
+        children = around(rng, parents, brood - len(parents) - 1, scale / 10, scale)
+        points = landscape.canonical(np.vstack([parents, parents.mean(axis=0), children]))
+        values = landscape(points, 1 if progress < 0.6 else 2)
+        parents = _best_distinct(landscape, points, values, 4)
+        if progress >= 0.5:
+            finalists.append(parents.mean(axis=0, keepdims=True))
+    late = np.vstack(finalists[1:] or [parents])
+    # Noise scatters parents about the peak, so their mean is nearer to it than they are.
+    centres = np.vstack([late.mean(axis=0), late[-1]])
+    on_faces = np.where(np.abs(parents[:1] - 0.5) > 0.47, parents[:1].round(), parents[:1])
+    return np.vstack([centres, on_faces, parents[:3], finalists[0]])
+
+
+def _race(landscape: Landscape, points: Array) -> Array:
+    """Halve the field while doubling the repeats."""
+    points = _best_distinct(landscape, points, np.zeros(len(points)), len(points))
+    totals, repeats = np.zeros(len(points)), 2 if landscape.dimension == 1 else 8
+    while len(points) > 1:
+        totals += repeats * landscape(points, repeats)
+        kept = np.argsort(-totals, kind="stable")[: len(points) // 2]
+        points, totals, repeats = points[kept], totals[kept], 2 * repeats
+    return np.asarray(points[0])
+
+
+def _best_distinct(landscape: Landscape, points: Array, values: Array, count: int) -> Array:
+    ranked = points[np.argsort(-values, kind="stable")]
+    _, first = np.unique(landscape.space.from_unit(ranked), axis=0, return_index=True)
+    return ranked[np.sort(first)[:count]]

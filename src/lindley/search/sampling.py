@@ -1,0 +1,30 @@
+"""Points of the unit cube from which to start."""
+
+import numpy as np
+
+from lindley.arrays import Array
+
+
+def spread(rng: np.random.Generator, count: int, dimension: int) -> Array:
+    """A Latin hypercube that is denser near the faces, and touches them.
+
+    Responses often change fastest at the ends of a range, and the best design often lies there.
+    """
+    cells = rng.permuted(np.tile(np.arange(count), (dimension, 1)), axis=1).T
+    even = (cells + rng.random(cells.shape)) / count
+    crowded = (even + (1 - np.cos(np.pi * even)) / 2) / 2
+    return np.clip(0.5 + 1.02 * (crowded - 0.5), 0, 1)
+
+
+def around(
+    rng: np.random.Generator, centres: Array, count: int, finest: float, widest: float
+) -> Array:
+    """Points near `centres`, at scales spread evenly in logarithm between the two given."""
+    chosen = centres[rng.integers(len(centres), size=count)]
+    scales = finest * (widest / finest) ** rng.permutation(np.linspace(0, 1, count))[:, None]
+    steps = scales * rng.standard_normal(chosen.shape)
+    # Moving few coordinates keeps the others where they are good, often on a face.
+    dimension = chosen.shape[1]
+    moved = rng.random(chosen.shape) < np.where(rng.random((count, 1)) < 0.5, 1, 1 / dimension)
+    moved[np.arange(count), rng.integers(dimension, size=count)] = True
+    return np.clip(chosen + steps * moved, 0, 1)

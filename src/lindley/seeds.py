@@ -1,0 +1,18 @@
+"""Random streams addressed by name, so that no result depends on what ran before it."""
+
+import zlib
+
+import numpy as np
+
+from lindley.arrays import Array
+
+
+def stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
+    """The generator for one purpose, such as `stream(seed, "ask", round)`."""
+    address = (zlib.crc32(purpose.encode()), *indices)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=address))
+
+
+def key_data(rng: np.random.Generator) -> Array:
+    """Words for `jax.random.wrap_key_data`; making a key on the host would compile a program."""
+    return rng.integers(2**32, size=2, dtype=np.uint32)

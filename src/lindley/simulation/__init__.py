@@ -1,0 +1,1 @@
+"""Run simulators: seeds, batches and failures."""

@@ -1,0 +1,120 @@
+"""The ways to call a simulator: run by run, vectorised, or as compiled JAX code."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.compiled import as_key, compiled, in_chunks
+from lindley.errors import SimulatorError
+from lindley.model.likelihood import Likelihood
+from lindley.model.model import Model
+from lindley.model.outcomes import named
+from lindley.model.traced import TracedFunction
+
+_JAX_CHUNK = 256
+
+
+class Batch(NamedTuple):
+    """Consecutive runs. Run `first + i` draws from a stream of its own, given `key`."""
+
+    parameters: Array
+    designs: Array
+    key: Array  # two 64-bit words
+    first: int
+
+    def part(self, rows: slice) -> "Batch":
+        return Batch(self.parameters[rows], self.designs[rows], self.key, self.first + rows.start)
+
+
+class Stacked(NamedTuple):
+    """The results of several runs, as named arrays with a leading axis."""
+
+    results: Mapping[str, Any]
+    count: int
+
+
+def drive(model: Model, batch: Batch) -> Iterator[Any]:
+    """In order: the result of one run, a `Stacked` of several, or the exception that one raised."""
+    if model.simulator is None or model.jax_simulator is not None:
+        return _compiled(model, batch)
+    if model.vectorized:
+        return _vectorised(model, model.simulator, batch)
+    return _one_by_one(model, model.simulator, batch)
+
+
+def _one_by_one(model: Model, simulator: Callable[..., Any], batch: Batch) -> Iterator[Any]:
+    wanted, count = model.simulator_arguments, len(batch.designs)
+    columns = {
+        name: column.tolist() if column.ndim == 1 else list(column.copy())
+        for name, column in model.prior.layout.unpack(batch.parameters).items()
+    }
+    for name, column in model.space.layout.split(batch.designs).items():
+        columns[name] = [model.space.variables[name].decode(value) for value in column]
+    # Moving one generator's counter is several times cheaper than making a generator per run.
+    bits = np.random.Philox(key=batch.key)
+    state, columns["rng"] = bits.state, [np.random.Generator(bits)] * count
+    for row in range(count):
+        state["state"]["counter"][-1] = batch.first + row
+        bits.state = state
+        try:
+            yield simulator(**{name: columns[name][row] for name in wanted})
+        except Exception as error:
+            yield error
+
+
+def _vectorised(model: Model, simulator: Callable[..., Any], batch: Batch) -> Iterator[Any]:
+    count = len(batch.designs)
+    given = model.prior.layout.unpack(batch.parameters.copy())
+    given |= model.space.decode_many(batch.designs, (count,))
+    given["rng"] = np.random.Generator(
+        np.random.Philox(key=batch.key, counter=[0, 0, 0, batch.first])
+    )
+    try:
+        result = simulator(**{name: given[name] for name in model.simulator_arguments})
+    except Exception as error:
+        # One bad input takes the whole call down, and finding it would overspend the budget.
+        raise SimulatorError(
+            f"The vectorised simulator raised {type(error).__name__}: {error}. Correct it, return "
+            "NaN for the runs that fail, or drop vectorized=True so that they crash one by one."
+        ) from error
+    for name, value in named(result).items():
+        rows = (len(value),) if isinstance(value, list | tuple) else np.shape(value)[:1]
+        if rows != (count,):
+            raise SimulatorError(
+                f"The simulator was given {count} runs, but its outcome '{name}' does not have "
+                f"{count} rows. With vectorized=True, the first axis of each outcome is the run."
+            )
+    yield Stacked(named(result), count)
+
+
+def _compiled(model: Model, batch: Batch) -> Iterator[Any]:
+    program = _program(model.jax_simulator or model.likelihood)
+    count = len(batch.designs)
+    words = batch.key.astype(np.uint32)
+    results = in_chunks(
+        lambda *rows: program(words, *rows),
+        _JAX_CHUNK,
+        batch.first + np.arange(count),
+        batch.parameters,
+        batch.designs,
+    )
+    yield Stacked(results, count)
+
+
+@lru_cache(maxsize=16)
+def _program(source: TracedFunction | Likelihood) -> Callable[..., Any]:
+    def run(words: jax.Array, index: jax.Array, parameters: jax.Array, design: jax.Array) -> Any:
+        key = jax.random.fold_in(as_key(words), index)
+        if isinstance(source, Likelihood):
+            return source.function.outcomes.split(source.sample(key, parameters[None], design)[0])
+        return source.apply(_as_arrays, parameters, design, key=key)
+
+    return compiled(jax.vmap(run, in_axes=(None, 0, 0, 0)))
+
+
+def _as_arrays(result: Any) -> dict[str, jax.Array]:
+    return {name: jax.numpy.asarray(value, float) for name, value in named(result).items()}

@@ -1,0 +1,143 @@
+"""Turn whatever a simulator returns into rows of numbers."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.errors import LindleyError, ModelError, OutcomeError, SimulatorError
+from lindley.model.layout import Layout, describe, numbers
+from lindley.model.model import Model
+from lindley.model.outcomes import Failed, Outcome, as_outcome, flattened, named
+from lindley.seeds import stream
+from lindley.simulation.drivers import Batch, Stacked, drive
+from lindley.simulation.runs import Runs
+
+PILOT = 32
+"""The first runs go alone, so that a broken simulator is reported at once and can be replayed."""
+_BATCH = 4096
+
+
+def run(
+    model: Model, parameters: Array, designs: Array, seed: int, earlier: Runs | None = None
+) -> Runs:
+    """Run the simulator once for each row, and add the runs to `earlier`.
+
+    A run's random numbers depend only on `seed` and its position among all the runs.
+    """
+    key = stream(seed, "runs").integers(2**63, size=2, dtype=np.uint64)
+    whole = Batch(parameters, designs, key, len(earlier) if earlier else 0)
+    runs, start = earlier, 0
+    while start < len(designs):
+        stop = start + (_BATCH if runs else PILOT)
+        part, error = _collect(model, whole.part(slice(start, stop)), runs.layout if runs else None)
+        if not runs and part.crashed.all():
+            raise SimulatorError(
+                f"The simulator raised {part.errors[-1]} in each of its first {len(part)} runs, "
+                f"for example at {describe_inputs(model, part, -1)}. Correct it and try again."
+            ) from error
+        runs, start = runs + part if runs else part, stop
+    if runs is None:
+        raise ValueError("There are no runs to make.")
+    return runs
+
+
+def run_once(model: Model, parameters: Array, design: Array, seed: int) -> Any:
+    """The raw result of one run, as a real experiment would give it: before any summary."""
+    key = stream(seed, "once").integers(2**63, size=2, dtype=np.uint64)
+    (result,) = _singly(drive(model, Batch(parameters[None], design[None], key, 0)))
+    if isinstance(result, Exception):
+        raise SimulatorError(f"The simulator raised {_message(result)}. Correct it.") from result
+    return result
+
+
+def features(model: Model, result: Any, design: Array) -> Outcome:
+    """What a surrogate sees of a result: its summary, and `Failed` for anything not finite."""
+    if model.summary is not None:
+        if any(_is_failure(part) for part in named(result).values()):
+            return Failed
+        try:
+            result = model.summary(result, model.space.decode(design))
+        except LindleyError:
+            raise
+        except Exception as error:
+            raise ModelError(
+                f"The summary raised {_message(error)} on the outcome {describe(named(result))}. "
+                "Correct the summary, or the outcome."
+            ) from error
+    outcome = as_outcome(result)
+    if outcome is Failed or not all(np.isfinite(part).all() for part in outcome.values()):
+        return Failed
+    return outcome
+
+
+def describe_inputs(model: Model, runs: Runs, row: int) -> str:
+    parameters = model.prior.layout.unpack(runs.parameters[row])
+    return describe(parameters | model.space.decode(runs.designs[row]))
+
+
+def _collect(model: Model, batch: Batch, layout: Layout | None) -> tuple[Runs, Exception | None]:
+    """The runs of one batch, and the last exception among them."""
+    errors = np.full(len(batch.designs), "", object)
+    blocks: list[tuple[int, Array]] = []
+    last, row = None, 0
+    results = drive(model, batch)
+    for result in _singly(results) if model.summary else results:
+        try:
+            if isinstance(result, Exception):
+                errors[row], last = _message(result), result
+            elif isinstance(result, Stacked):
+                layout, block = _from_stacked(result, layout)
+                blocks.append((row, block))
+            elif (outcome := features(model, result, batch.designs[row])) is not Failed:
+                layout = layout or _layout_of(outcome)
+                blocks.append((row, flattened(outcome, layout)[None]))
+        except OutcomeError as error:
+            source = "summary" if model.summary else "simulator"
+            raise SimulatorError(f"The {source} returned something unusable. {error}") from error
+        row += result.count if isinstance(result, Stacked) else 1
+    if layout and not model.summary:
+        model.check_outcome_names(layout.shapes)
+    outcomes = np.full((len(errors), layout.size if layout else 0), np.nan)
+    for start, block in blocks:
+        outcomes[start : start + len(block)] = block
+    outcomes[~np.isfinite(outcomes).all(axis=1)] = np.nan
+    return Runs(batch.parameters, batch.designs, outcomes, errors, layout), last
+
+
+def _from_stacked(stacked: Stacked, layout: Layout | None) -> tuple[Layout, Array]:
+    arrays = as_outcome(stacked.results)
+    if arrays is Failed:
+        raise OutcomeError("It is Failed for a whole batch. Return NaN in the rows that fail.")
+    first = {name: array[0] for name, array in arrays.items()}
+    layout = layout or _layout_of(first)
+    flattened(first, layout)  # checks the names and shapes
+    return layout, layout.pack(arrays, (stacked.count,))
+
+
+def _layout_of(outcome: Mapping[str, Array]) -> Layout:
+    layout = Layout({name: part.shape for name, part in outcome.items()})
+    if layout.size == 0:
+        raise OutcomeError("The outcome is empty. Return at least one number.")
+    return layout
+
+
+def _singly(results: Iterator[Any]) -> Iterator[Any]:
+    for result in results:
+        if not isinstance(result, Stacked):
+            yield result
+            continue
+        for row in range(result.count):
+            parts = {name: value[row] for name, value in result.results.items()}
+            yield parts["y"] if list(parts) == ["y"] else parts
+
+
+def _is_failure(part: Any) -> bool:
+    """A raw outcome may hold some NaN for its summary to handle; nothing but NaN is a failure."""
+    array = numbers(part)
+    return part is Failed or (array is not None and array.size > 0 and np.isnan(array).all().item())
+
+
+def _message(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:300]

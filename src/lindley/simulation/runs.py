@@ -1,0 +1,50 @@
+"""What a simulator has been asked, and what it answered."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.model.layout import Layout
+
+
+@dataclass(frozen=True)
+class Runs:
+    """One row for each run, in the order in which they were made."""
+
+    parameters: Array  # (n, p)
+    designs: Array  # (n, k)
+    outcomes: Array  # (n, layout.size); NaN where the run failed or crashed
+    errors: Array  # (n,) strings: what a crashed run raised, and empty otherwise
+    layout: Layout | None  # unknown until one run has given numbers
+
+    def __len__(self) -> int:
+        return len(self.parameters)
+
+    @property
+    def crashed(self) -> Array:
+        return np.asarray(self.errors != "")
+
+    def take(self, index: Array | slice) -> "Runs":
+        fields = self.parameters, self.designs, self.outcomes, self.errors
+        parameters, designs, outcomes, errors = (field[index] for field in fields)
+        return Runs(parameters, designs, outcomes, errors, self.layout)
+
+    def finished(self) -> "Runs":
+        """The runs that did not crash, failures included."""
+        return self.take(~self.crashed)
+
+    def __add__(self, later: "Runs") -> "Runs":
+        layout = self.layout or later.layout
+        width = layout.size if layout else 0
+        outcomes = [
+            part.outcomes if part.layout else np.full((len(part), width), np.nan)
+            for part in (self, later)
+        ]
+        return Runs(
+            np.concatenate([self.parameters, later.parameters]),
+            np.concatenate([self.designs, later.designs]),
+            np.concatenate(outcomes),
+            np.concatenate([self.errors, later.errors]),
+            layout,
+        )

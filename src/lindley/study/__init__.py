@@ -1,0 +1,1 @@
+"""The loop, the automatic choice of methods, the record and its store."""

@@ -1,0 +1,85 @@
+"""How many simulator runs to spend, and where."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.updating import Widened
+from lindley.model.space import DesignSpace
+from lindley.search.sampling import around, spread
+from lindley.surrogates.neural import TWIN_SPACING
+
+_DEFAULT_RUNS = 20_000
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """Runs for the first plan, and for each observation. Round one is the plan and its outcome."""
+
+    budget: int | None
+    work: float
+    sequential: bool
+
+    @property
+    def opening(self) -> int:
+        if self.budget is None:
+            return self._usual
+        return self.budget * 4 // 5 if self.sequential else self.budget
+
+    def stages(self, round_: int) -> list[int]:
+        """A round stops after any stage that leaves the posterior among the runs just made."""
+        total = self._usual if self.budget is None else self.budget
+        if self.budget is not None and round_ == 0:
+            total -= self.opening
+        size = max(self._usual, self.budget or 0) // 4
+        count = max(1, min(total // size, 4))
+        return [total // count] * count
+
+    @property
+    def _usual(self) -> int:
+        return int(_DEFAULT_RUNS * self.work)
+
+
+def with_twins(first: int, parameters: Array, designs: Array) -> tuple[Array, Array]:
+    """Repeat some inputs, in the places where the surrogate's assessment looks for them."""
+    rows = np.arange(len(designs))
+    rows[1:] -= (first + rows[1:]) % TWIN_SPACING == 1
+    return parameters[rows], designs[rows]
+
+
+def anywhere(rng: np.random.Generator, space: DesignSpace, count: int) -> Array:
+    return space.from_unit(spread(rng, count, space.size))
+
+
+def promising(
+    rng: np.random.Generator, space: DesignSpace, points: Array, values: Array, count: int
+) -> Array:
+    """Designs near those `points` of the unit cube whose `values` come close to the best."""
+    weights = np.exp((values - values.max()) / (0.1 * abs(values.max()) + 1e-9))
+    chosen = points[rng.choice(len(points), size=count, p=weights / weights.sum())]
+    return space.from_unit(around(rng, chosen.reshape(-1, space.size), count, 0.01, 0.15))
+
+
+def at_told(
+    rng: np.random.Generator, space: DesignSpace, told: Array, new: int, count: int
+) -> Array:
+    """Mostly the designs that the posterior rests on, and the rest where the next one may be."""
+    newest, older, near = (int(share * count) for share in (0.35, 0.25, 0.2))
+    parts = [
+        rng.choice(told[-new:], newest),
+        rng.choice(told, older),
+        space.from_unit(around(rng, space.to_unit(told), near, 0.003, 0.2)),
+        anywhere(rng, space, count - newest - older - near),
+    ]
+    return rng.permutation(np.vstack(parts))
+
+
+def within_support(rng: np.random.Generator, widened: Widened, count: int) -> Array:
+    """Parameter vectors that the prior allows: a simulator is never handed any other."""
+    found = np.empty((0, 0))
+    while len(found) < count:
+        points = widened.draw(rng, 2 * count)
+        allowed = points.values[np.isfinite(points.log_prior)]
+        found = np.vstack([found, allowed]) if len(found) else allowed
+    return found[:count]

@@ -1,0 +1,103 @@
+"""One-off questions about a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lindley.errors import ModelError
+from lindley.estimators import Estimate, Estimator
+from lindley.model.layout import numbers, plain
+from lindley.model.model import Model
+from lindley.model.outcomes import Failed, named
+from lindley.search import Search
+from lindley.seeds import stream
+from lindley.simulation.runner import run_once
+from lindley.study import planning
+from lindley.study.options import Options, checked_seed
+from lindley.study.planning import Plan
+from lindley.surrogates import Neural
+
+
+def eig(
+    model: Model,
+    design: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+    *,
+    estimator: str | Estimator = "auto",
+    surrogate: str | Neural = "auto",
+    budget: int | None = None,
+    effort: str = "standard",
+    seed: int = 0,
+) -> Estimate:
+    """The expected information gain, in nats, of a design or of each in a list.
+
+    The options are those of `Study`. A simulator's runs are all spent at the designs given.
+    """
+    options = Options.resolve(
+        model,
+        estimator=estimator,
+        surrogate=surrogate,
+        search_="auto",
+        budget=budget,
+        effort=effort,
+        seed=seed,
+    )
+    rows = planning.design_rows(model, design)
+    inference = planning.inference_for(model, options, None, rows.reshape(-1, model.space.size))
+    found = planning.estimate(inference, rows)
+    return found[0] if isinstance(design, Mapping) else found
+
+
+def optimize(
+    model: Model,
+    *,
+    search: str | Search = "auto",
+    estimator: str | Estimator = "auto",
+    surrogate: str | Neural = "auto",
+    budget: int | None = None,
+    effort: str = "standard",
+    seed: int = 0,
+) -> Plan:
+    """The design with the most expected information. The options are those of `Study`."""
+    options = Options.resolve(
+        model,
+        estimator=estimator,
+        surrogate=surrogate,
+        search_=search,
+        budget=budget,
+        effort=effort,
+        seed=seed,
+    )
+    inference = planning.inference_for(model, options, None)
+    return planning.plan(inference, *planning.best_design(inference))
+
+
+def simulate(
+    model: Model, parameters: Mapping[str, Any], design: Mapping[str, Any], *, seed: int = 0
+) -> Any:
+    """The outcome of one experiment if `parameters` were true, ready for `Study.tell`."""
+    layout = model.prior.layout
+    given = (
+        {n: numbers(v) for n, v in parameters.items()} if isinstance(parameters, Mapping) else {}
+    )
+    if {n: None if v is None else v.shape for n, v in given.items()} != dict(layout.shapes):
+        raise ModelError(
+            f"The parameters are {parameters!r}. Give a dict of numbers with the names and shapes "
+            f"{dict(layout.shapes)}."
+        )
+    rows = model.encode_design(design)
+    seeds = stream(checked_seed(seed), "simulate").integers(2**63, size=len(rows))
+    results = [
+        _tidied(run_once(model, layout.pack(given), row, int(its_seed)))
+        for row, its_seed in zip(rows, seeds, strict=True)
+    ]
+    for count in reversed(model.copies):
+        results = [results[start : start + count] for start in range(0, len(results), count)]
+    return results[0]
+
+
+def _tidied(result: Any) -> Any:
+    parts = {name: plain(value) for name, value in named(result).items()}
+    if any(part is Failed or (np.ndim(part) == 0 and part != part) for part in parts.values()):
+        return Failed
+    return parts["y"] if list(parts) == ["y"] else parts

@@ -1,0 +1,254 @@
+"""Inference with a surrogate, which each round refines where the posterior is."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, final
+
+import numpy as np
+
+from lindley import estimators
+from lindley.arrays import Array
+from lindley.belief.particles import Belief
+from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.belief.updating import Widened, rebuild, update
+from lindley.diagnostics.finding import Finding
+from lindley.diagnostics.simulator import crash_findings, fit_findings
+from lindley.diagnostics.surprise import why_implausible
+from lindley.errors import OutcomeError
+from lindley.estimators import Estimate
+from lindley.model.experiment import Experiment
+from lindley.model.layout import Layout
+from lindley.model.model import Model
+from lindley.model.outcomes import Failed, flattened
+from lindley.search.sampling import spread
+from lindley.simulation.runner import PILOT, features
+from lindley.simulation.runs import Runs
+from lindley.study import allocation, archive
+from lindley.study.bank import Bank
+from lindley.study.inference import Inference
+from lindley.study.options import Options
+from lindley.study.record import Observation
+from lindley.study.store import Store
+from lindley.surrogates.neural import Fit, Neural
+
+logger = logging.getLogger("lindley")
+
+_PARTICLES = 4096
+_CACHE = "neural-1"  # the number goes up whenever `_Snapshot` changes shape
+_ALWAYS_REFINED = 24  # rounds; after them, each time that the record has grown by an eighth
+
+
+class _Snapshot(NamedTuple):
+    taken: int  # observations
+    refined: int  # observations at the last refit
+    run_count: int
+    fit: Fit
+    belief: Belief
+    designs: Array
+    outcomes: Array
+    surprises: list[Finding]
+
+
+@final
+class Simulated(Inference):
+    """`only` lists the designs of a one-off question: all runs are then spent at those."""
+
+    def __init__(
+        self,
+        model: Model,
+        surrogate: Neural,
+        options: Options,
+        store: Store | None,
+        only: Array | None = None,
+    ) -> None:
+        super().__init__(model, options, store)
+        self._surrogate, self._only = surrogate, only
+        self._allowance = allocation.Allowance(options.budget, options.work, store is not None)
+        self._present: _Snapshot | None = None
+        self._opened: Bank | None = None
+        self._warned: set[str] = set()
+
+    def follow(self, record: Sequence[Observation]) -> None:
+        self._open()
+        while record and self._state.taken < len(record):
+            before = len(self._state.surprises)
+            self._commit(self._after(record[self._state.taken]))
+            for finding in self._state.surprises[before:]:
+                finding.warn()
+
+    def vet(self, record: Sequence[Observation], new: Observation) -> None:
+        self._rows(new)
+
+    def belief(self) -> Belief:
+        return self._present.belief if self._present else self._prior_belief(_PARTICLES)
+
+    def likelihood(self) -> RecordLikelihood:
+        return _likelihood(self._state.fit, self._state.designs, self._state.outcomes)
+
+    def members(self) -> tuple[Sequence[Experiment], int]:
+        return self._state.fit.members, len(self._state.fit.code.kept)
+
+    @property
+    def told_designs(self) -> Array:
+        return self._present.designs if self._present else np.empty((0, self.model.space.size))
+
+    @property
+    def runs(self) -> Runs:
+        """Those behind the present surrogate."""
+        count = self._state.run_count
+        return self._pilot_or_more().take(slice(count))
+
+    def findings(self) -> list[Finding]:
+        state = self._state
+        return super().findings() + self._doubts(state) + state.surprises
+
+    def annotate(self, estimate: Estimate) -> Estimate:
+        state = self._state
+        return replace(
+            estimate,
+            stderr=np.hypot(estimate.stderr, state.fit.assessment.missed * self.model.copy_count),
+            lower=None,  # they bound the surrogate's EIG, not the simulator's
+            upper=None,
+            method=f"neural, {estimate.method}",
+            simulations=state.run_count,
+            notes=(*estimate.notes, *(finding.message for finding in self._doubts(state))),
+        )
+
+    @property
+    def _state(self) -> _Snapshot:
+        self._open()
+        return self._present or self._commit(self._opening())
+
+    def _commit(self, state: _Snapshot) -> _Snapshot:
+        moved = not self._present or state.belief.points is not self._present.belief.points
+        self._present = state
+        if self._store and moved:
+            self._store.cache(_CACHE, archive.dumps(state))
+        for finding in self._doubts(state) if moved else ():
+            if finding.code not in self._warned:
+                self._warned.add(finding.code)
+                finding.warn()
+        return state
+
+    def _doubts(self, state: _Snapshot) -> list[Finding]:
+        runs = self._pilot_or_more().take(slice(state.run_count))
+        return crash_findings(self.model, runs) + fit_findings(state.fit.assessment)
+
+    def _open(self) -> Bank:
+        """Load what was stored, unless the model no longer behaves as it did then."""
+        if self._opened is None:
+            bank, store = Bank(self.model, self.options.seed, self._store), self._store
+            if store and not bank.replays(*self._pilot_inputs()):
+                store.forget(_CACHE, runs=True)
+                bank.stored = None
+                self._notice_change()
+            if store and bank.stored and (data := store.cached(_CACHE)):
+                saved = archive.loads(data, _Snapshot)
+                self._present = saved if saved.run_count <= len(bank.stored) else None
+            self._opened = bank
+        return self._opened
+
+    def _pilot_inputs(self) -> tuple[Array, Array]:
+        return self._prior_inputs(self._stream("pilot"), 0, PILOT)
+
+    def _pilot_or_more(self) -> Runs:
+        bank = self._open()
+        return bank.stored or bank.extend(None, *self._pilot_inputs())
+
+    def _prior_inputs(
+        self, rng: np.random.Generator, first: int, count: int
+    ) -> tuple[Array, Array]:
+        if self._only is None:
+            designs = allocation.anywhere(rng, self.model.space, count)
+        else:
+            designs = rng.permutation(
+                np.resize(rng.permutation(self._only), (count, self._only.shape[1]))
+            )
+        return allocation.with_twins(first, self.model.prior.draw(rng, count).values, designs)
+
+    def _opening(self) -> _Snapshot:
+        """Learn the whole design space, then spend the rest of the runs on its better parts."""
+        rng, total, space = self._stream("opening"), self._allowance.opening, self.model.space
+        runs, belief = self._pilot_or_more().take(slice(PILOT)), self._prior_belief(_PARTICLES)
+        broad = total if self._only is not None else total * 3 // 5
+        runs = self._open().extend(runs, *self._prior_inputs(rng, PILOT, broad - PILOT))
+        fit = self._fitted(rng, runs, 0, None)
+        if len(runs) < total:
+            copies, count = self.model.copy_count, total - len(runs)
+            situation = self._situation(fit.members, len(fit.code.kept), belief, copies)
+            points = spread(rng, min(48 * space.size * copies, 256), space.size * copies)
+            values = estimators.Auto().objective(rng, situation)(space.from_unit(points), 1)
+            designs = allocation.promising(rng, space, points, values, count)
+            inputs = allocation.with_twins(
+                len(runs), self.model.prior.draw(rng, count).values, designs
+            )
+            runs = self._open().extend(runs, *inputs)
+            fit = self._fitted(rng, runs, 0, fit)
+        return _Snapshot(0, 0, len(runs), fit, belief, runs.designs[:0], runs.outcomes[:0], [])
+
+    def _after(self, observation: Observation) -> _Snapshot:
+        before, runs, prior = self._state, self.runs, self.model.prior
+        rng, (designs, outcomes) = self._stream("tell", before.taken), self._rows(observation)
+        new = _likelihood(before.fit, designs, outcomes)
+        state = before._replace(
+            taken=before.taken + 1,
+            belief=update(rng, before.belief, prior, self.likelihood(), new),
+            designs=np.vstack([before.designs, designs]),
+            outcomes=np.vstack([before.outcomes, outcomes]),
+        )
+        outside = (designs < runs.designs.min(axis=0)) | (designs > runs.designs.max(axis=0))
+        if state.taken <= _ALWAYS_REFINED or 8 * state.taken >= 9 * state.refined or outside.any():
+            state, runs = self._refined(
+                rng, state, runs, len(designs) * (state.taken - state.refined)
+            )
+        for design, outcome in zip(designs, outcomes, strict=True):
+            if reason := why_implausible(rng, state.fit, runs, state.belief, design, outcome):
+                message = (
+                    f"Observation {observation.id!r} ({observation}) is stored, but {reason}. "
+                    "Check the value and its units, the prior's range and the simulator."
+                )
+                return state._replace(
+                    surprises=[*state.surprises, Finding("surprising-outcome", message)]
+                )
+        return state
+
+    def _refined(
+        self, rng: np.random.Generator, state: _Snapshot, runs: Runs, new: int
+    ) -> tuple[_Snapshot, Runs]:
+        """A surrogate's error adds up over observations, so the whole record is scored afresh."""
+        prior, fit, belief = self.model.prior, state.fit, state.belief
+        for count in self._allowance.stages(state.taken - 1):
+            widened, first = Widened(rng, belief, prior), len(runs)
+            designs = allocation.at_told(rng, self.model.space, state.designs, new, count)
+            parameters = allocation.within_support(rng, widened, count)
+            runs = self._open().extend(runs, *allocation.with_twins(first, parameters, designs))
+            fit = self._fitted(rng, runs, first, fit)
+            logger.info("Updating the posterior")
+            belief = rebuild(rng, belief, prior, _likelihood(fit, state.designs, state.outcomes))
+            if widened.covers(rng, belief):
+                break
+        return state._replace(
+            refined=state.taken, run_count=len(runs), fit=fit, belief=belief
+        ), runs
+
+    def _fitted(self, rng: np.random.Generator, runs: Runs, focus: int, earlier: Fit | None) -> Fit:
+        logger.info("Fitting the surrogate to %s runs", f"{len(runs):,}")
+        return self._surrogate.fit(rng, runs, self.model.space, focus, earlier)
+
+    def _rows(self, observation: Observation) -> tuple[Array, Array]:
+        layout = self._pilot_or_more().layout or self.runs.layout or Layout({})
+        designs, outcomes = observation.design_rows(self.model), []
+        for design, result in zip(designs, observation.results(), strict=True):
+            outcome = features(self.model, result, design)
+            if outcome is Failed and result is not Failed and not self.model.summary:
+                raise OutcomeError(
+                    f"The outcome {observation} is partly NaN or infinite. Tell every number, or "
+                    "ly.Failed if the experiment gave no result."
+                )
+            outcomes.append(flattened(outcome, layout))
+        return designs, np.array(outcomes)
+
+
+def _likelihood(fit: Fit, designs: Array, outcomes: Array) -> RecordLikelihood:
+    return RecordLikelihood(fit.averaged, designs, fit.code.encode(outcomes))

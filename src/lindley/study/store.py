@@ -1,0 +1,138 @@
+"""A study's SQLite file. The log is the truth; runs and the cache can always be made again."""
+
+import json
+import os
+import sqlite3
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lindley.errors import StoreError
+from lindley.study.record import Observation
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"Lndl")
+_SCHEMA = (
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    """CREATE TABLE log (
+        position INTEGER PRIMARY KEY,
+        action TEXT NOT NULL,
+        id TEXT NOT NULL,
+        designs TEXT NOT NULL,
+        outcomes TEXT NOT NULL,
+        recorded TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ'))
+    )""",
+    "CREATE TABLE runs (first INTEGER PRIMARY KEY, data BLOB NOT NULL)",
+    "CREATE TABLE cache (name TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+
+
+class Store:
+    """With no path it lives in memory, and keeps the log alone."""
+
+    def __init__(self, path: str | os.PathLike[str] | None) -> None:
+        if not (path is None or isinstance(path, str | os.PathLike)):
+            raise StoreError(f"The study's path is {path!r}. Give a file name, or none.")
+        self.path = None if path is None else Path(path).expanduser().absolute()
+        with self._explained():
+            self._connection = sqlite3.connect(
+                self.path or ":memory:", timeout=60, isolation_level=None, check_same_thread=False
+            )
+            weakref.finalize(self, self._connection.close)
+            if self._is_blank():
+                with self._transaction():
+                    for statement in _SCHEMA if self._is_blank() else ():
+                        self._connection.execute(statement)
+            self._check_format()
+
+    def seed(self, given: int | None) -> int:
+        """The study's seed: the one it began with, which a different `given` may not replace."""
+        query = "SELECT value FROM settings WHERE name = 'seed'"
+        if not self._rows(query):
+            self._write("INSERT OR IGNORE INTO settings VALUES ('seed', ?)", str(given or 0))
+        stored = int(self._rows(query)[0][0])
+        if given not in (None, stored):
+            raise StoreError(
+                f"The study in {self.path} began with seed={stored}, not {given}. Leave the seed "
+                "out to resume it, or give another path to start a new study."
+            )
+        return stored
+
+    def observations(self, start: int) -> list[Observation]:
+        query = "SELECT id, designs, outcomes FROM log WHERE position >= ? ORDER BY position"
+        return [Observation(*map(json.loads, row)) for row in self._rows(query, start)]
+
+    def append(self, position: int, observation: Observation) -> bool:
+        """False, with nothing written, if another process has taken `position` meanwhile."""
+        values = map(json.dumps, (observation.id, observation.designs, observation.outcomes))
+        columns = "position, action, id, designs, outcomes"
+        return (
+            self._write(
+                f"INSERT OR IGNORE INTO log ({columns}) VALUES (?, 'tell', ?, ?, ?)",
+                position,
+                *values,
+            )
+            > 0
+        )
+
+    def cached(self, name: str) -> bytes | None:
+        rows = self._rows("SELECT data FROM cache WHERE name = ?", name)
+        return rows[0][0] if rows else None
+
+    def cache(self, name: str, data: bytes) -> None:
+        self._write("INSERT OR REPLACE INTO cache VALUES (?, ?)", name, data)
+
+    def runs(self) -> list[bytes]:
+        return [data for (data,) in self._rows("SELECT data FROM runs ORDER BY first")]
+
+    def save_runs(self, first: int, data: bytes) -> None:
+        """Store a batch in place of any runs from position `first` on."""
+        with self._explained(), self._transaction():
+            self._connection.execute("DELETE FROM runs WHERE first >= ?", (first,))
+            self._connection.execute("INSERT INTO runs VALUES (?, ?)", (first, data))
+
+    def forget(self, name: str, *, runs: bool) -> None:
+        with self._explained(), self._transaction():
+            self._connection.execute("DELETE FROM cache WHERE name = ?", (name,))
+            if runs:
+                self._connection.execute("DELETE FROM runs")
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        with self._explained():
+            return self._connection.execute(query, values).fetchall()
+
+    def _write(self, statement: str, *values: object) -> int:
+        with self._explained():
+            return self._connection.execute(statement, values).rowcount
+
+    def _is_blank(self) -> bool:
+        return not self._rows("SELECT 1 FROM sqlite_master LIMIT 1")
+
+    def _check_format(self) -> None:
+        if self._rows("PRAGMA application_id")[0][0] != _APPLICATION_ID:
+            raise StoreError(f"{self.path} is another program's database. Give another path.")
+        if (version := self._rows("PRAGMA user_version")[0][0]) > FORMAT_VERSION:
+            raise StoreError(
+                f"{self.path} has format version {version}, and this Lindley reads up to "
+                f"{FORMAT_VERSION}. Upgrade Lindley; the file is untouched."
+            )
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._connection.execute("BEGIN IMMEDIATE")
+        with self._connection:
+            yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise StoreError(
+                f"The study file {self.path} cannot be used: {error}. Check that it is a Lindley "
+                "study, that its folder exists and can be written to, and that the disk has room."
+            ) from error

@@ -1,0 +1,72 @@
+"""The scales on which a network sees runs."""
+
+from dataclasses import replace
+from typing import Any, final
+
+import equinox as eqx
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.model.space import DesignSpace
+from lindley.model.variables import Choice
+from lindley.surrogates.inputs import InputScale, trend_terms
+from lindley.surrogates.outputs import OutputScale
+
+_FIT_ROWS = 4000
+
+
+@final
+class Frame(eqx.Module):
+    parameters: InputScale
+    designs: InputScale
+    outputs: OutputScale
+
+    @staticmethod
+    def fit(
+        parameters: Array,
+        designs: Array,
+        coded: Array,
+        whole: Array,
+        space: DesignSpace,
+        focused: Array,
+    ) -> "Frame":
+        """Scales that resolve the `focused` runs finely, and still reach all the others."""
+        labels = tuple(
+            (space.layout.slices[name].start, len(variable.values))
+            for name, variable in space.variables.items()
+            if isinstance(variable, Choice) and not variable.numeric
+        )
+        scales = (
+            InputScale.fit(parameters, parameters[focused]),
+            InputScale.fit(designs, designs, labels),
+        )
+        valid = coded[:, -1] == 0
+        rows = np.flatnonzero(valid & focused if (valid & focused).any() else valid)
+        rows = rows[:: -(-len(rows) // _FIT_ROWS)]
+        terms = trend_terms(scales, parameters[rows], designs[rows])
+        return Frame(*scales, OutputScale.fit(coded[rows, :-1].T, whole, terms)).spanning(coded)
+
+    def spanning(self, coded: Array) -> "Frame":
+        """With the outputs' bounds set to the extremes of these runs."""
+        return replace(self, outputs=self.outputs.spanning(coded[coded[:, -1] == 0, :-1].T))
+
+    def sizes(self) -> tuple[int, int]:
+        """How many inputs a network gets, and how many of those describe the design."""
+        both = self.parameters, self.designs
+        parameters, designs = (len(scale.features(scale.centre[None])) for scale in both)
+        return parameters + designs, designs
+
+    def inputs(self, parameters: Any, designs: Any) -> tuple[Any, Any]:
+        """The network's inputs (f, n), which end with the design's, and the trend (d, n)."""
+        xp = parameters.__array_namespace__()
+        features = [self.parameters.features(parameters), self.designs.features(designs)]
+        terms = trend_terms((self.parameters, self.designs), parameters, designs)
+        trend = xp.clip(self.outputs.trend @ terms, -1e7, 1e7)
+        return xp.concatenate(features), trend.astype(np.float32)
+
+    def rows(self, parameters: Array, designs: Array, coded: Array) -> Array:
+        """Runs as float32 rows for training."""
+        inputs, trend = self.inputs(parameters, designs)
+        edges, scaled, bounded = self.outputs.views(coded[:, :-1].T)
+        parts = [inputs, trend, *edges, scaled, bounded, coded[:, -1:].T]
+        return np.ascontiguousarray(np.concatenate(parts).T, np.float32)
