@@ -6,7 +6,7 @@ from lindley.arrays import Array
 from lindley.belief.particles import Belief, log_sum_exp
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.estimators.pairs import CHUNK, pair_sums, sample_outcomes
-from lindley.estimators.replicate import SAMPLE_CHUNK, STRATA
+from lindley.estimators.replicate import STRATA
 from lindley.simulation.runs import Runs
 from lindley.surrogates.neural import Fit
 
@@ -35,8 +35,8 @@ def why_implausible(
     if fit.code.is_off_grid(outcome[None])[0] and not fit.code.is_off_grid(seen).any():
         return "it lies between the values that the simulator gives"
 
-    member, particles = fit.members[0], belief.resampled(rng, CHUNK).values
-    drawn = sample_outcomes(rng, member, particles[:SAMPLE_CHUNK], design[None], SAMPLE_CHUNK)
+    member, particles = fit.members[0], belief.resampled(rng, 4 * CHUNK).values
+    drawn = sample_outcomes(rng, member, particles[:CHUNK], design[None])
     usual = pair_sums(
         member, particles, design[None], drawn[:, :STRATA], np.arange(STRATA)[None]
     ).own

@@ -11,10 +11,10 @@ from lindley.compiled import across_cores
 from lindley.estimators.estimate import Estimate
 from lindley.estimators.pairs import CHUNK
 from lindley.estimators.protocol import Draw, Situation
-from lindley.estimators.replicate import SAMPLE_CHUNK, STRATA, replicate
+from lindley.estimators.replicate import STRATA, replicate
 
 _PAIRS = 2**28  # for one design with one output: a second or two
-_MOST_PARTICLES = 2**17
+_FEWEST_PARTICLES, _MOST_PARTICLES = 2**10, 2**17
 _MOST_SEARCH_PARTICLES = 2**13
 _FEWEST_REPLICATES = 16
 _CEILING = 0.1  # a correction this large means that the particles cannot resolve the posterior
@@ -56,21 +56,22 @@ class Auto:
         self, rng: np.random.Generator, situation: Situation
     ) -> Callable[[Array, int], Array]:
         several = situation.outputs > 1 and situation.members[0].support() is None
-        least = max(len(situation.members), 2 if several else 1)
+        least = len(situation.members) * (2 if several else 1)
         most = _MOST_SEARCH_PARTICLES * situation.work / np.sqrt(situation.outputs * least)
-        size = CHUNK
+        # With several outputs the noise comes from the outcomes, which more particles do not cure.
+        size = CHUNK if several else _FEWEST_PARTICLES
 
         def values(designs: Array, repeats: int) -> Array:
             nonlocal size
             while True:
                 count = least * repeats
                 figures = _replicates(
-                    rng, situation, situation.resample, designs, size, count, SAMPLE_CHUNK
+                    rng, situation, situation.resample, designs, size, count, CHUNK
                 )
                 value, lower, _ = figures.mean(axis=0)
                 # A bias that all good designs share does not change which is best.
                 if (value - lower)[value.argmax()] < 2 * _CEILING or 2 * size > most:
-                    return np.asarray(value)
+                    return np.asarray(figures[:, 0].reshape(repeats, least, -1).mean(axis=1))
                 size *= 4 if 4 * size <= most else 2
 
         return values
@@ -109,12 +110,11 @@ def _sufficient_sizes(
     most: float,
 ) -> Array:
     """For each design, the particles at which the correction for bias is at most `correction`."""
-    sizes, size = np.full(len(designs), CHUNK), CHUNK
+    sizes, size = np.full(len(designs), _FEWEST_PARTICLES), _FEWEST_PARTICLES
     unsettled = np.arange(len(designs))
     while len(unsettled) and 2 * size <= most:
         value, lower, _ = _replicates(
-            rng, situation, draw, designs[unsettled], size, 2, CHUNK
-        ).mean(0)
+            rng, situation, draw, designs[unsettled], size, 2, _FEWEST_PARTICLES).mean(0)
         excess = (value - lower) / correction
         unsettled, excess = unsettled[excess > 1], excess[excess > 1]
         size *= 4 if len(excess) and excess.min() > 2 and 4 * size <= most else 2

@@ -35,5 +35,5 @@ class Estimator(Protocol):
     ) -> Callable[[Array, int], Array]:
         """A quick, noisy EIG for a search: a function of designs and a number of repeats.
 
-        Designs in one call share their random numbers; each call draws new ones.
+        It gives shape (repeats, designs). Designs share a repeat's random numbers.
         """

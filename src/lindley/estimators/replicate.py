@@ -14,7 +14,6 @@ from lindley.estimators.pairs import DESIGNS, PairSums, pair_sums, sample_outcom
 from lindley.model.experiment import Experiment
 
 STRATA = 64
-SAMPLE_CHUNK = 256
 _LARGEST_GAP = 1e12
 
 
@@ -55,7 +54,7 @@ def _enumerated(experiment: Experiment, particles: Array, designs: Array, suppor
 def _stratified(
     rng: np.random.Generator, experiment: Experiment, particles: Array, designs: Array, pool: int
 ) -> Array:
-    drawn = sample_outcomes(rng, experiment, particles[:pool], designs, SAMPLE_CHUNK)
+    drawn = sample_outcomes(rng, experiment, particles[:pool], designs)
     edges = _strata(pool)
     ranks = (edges[:-1] + rng.random(STRATA) * np.diff(edges)).astype(int)
     owners = np.argsort(_ordering(drawn, particles[:pool]), axis=1, kind="stable")[:, ranks]

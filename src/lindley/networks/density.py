@@ -16,9 +16,8 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.networks.cells import Components
 
-import os
 
-_DEPTH, _MEMORY = int(os.environ.get("DEP", 2)), 16
+_DEPTH, _MEMORY = 3, 16
 
 
 class Factors(NamedTuple):
@@ -27,7 +26,9 @@ class Factors(NamedTuple):
     weights: jax.Array
     locations: jax.Array
     precisions: jax.Array
-    links: jax.Array  # the previous output on one side, and its coefficient on the other
+    # Two blends of the earlier outputs on one side, and their coefficients on the other.
+    near: jax.Array
+    far: jax.Array
 
 
 def combined(first: Factors, second: Factors | None) -> Components:
@@ -36,7 +37,7 @@ def combined(first: Factors, second: Factors | None) -> Components:
         return Components(*first[:3])
     return Components(
         first.weights * second.weights,
-        first.locations + second.locations + first.links * second.links,
+        first.locations + second.locations + first.near * second.near + first.far * second.far,
         first.precisions * second.precisions,
     )
 
@@ -46,7 +47,7 @@ class MixtureNetwork(eqx.Module):
     hidden: list[tuple[jax.Array, jax.Array]]
     head: tuple[jax.Array, jax.Array]
     direct: jax.Array  # (outputs, inputs): a straight line needs no hidden units
-    regression: jax.Array  # (outputs, outputs), on all earlier outputs
+    blends: jax.Array  # (3, outputs, outputs), of earlier outputs: with a fixed, near and far factor
     memory: tuple[jax.Array, jax.Array, jax.Array]  # of outputs, of the context, and the bias
     recall: jax.Array  # (outputs, 3 * components, memory)
 
@@ -64,17 +65,20 @@ class MixtureNetwork(eqx.Module):
 
         sizes = [inputs] + [width] * _DEPTH
         hidden = [
-            (random(to, of), random(to, 1, scale=0.3)) for of, to in itertools.pairwise(sizes)
+            (random(to, of, scale=1.4), random(to, 1, scale=0.7)) for of, to in itertools.pairwise(sizes)
         ]
-        bias = np.zeros((4, components, outputs))
+        bias = np.zeros((3, components, outputs))
         bias[0] = 0.5 * np.linspace(-1, 1, components)[:, None] * (components > 1)
         bias[2] = 0.7
-        rows = 1 + outputs + bias.size
+        bias = np.append(np.zeros(1 + 3 * outputs), bias)
+        # To begin with, the last output (as in a chain) and the sum so far (as in a shrinking pool).
+        earlier = np.tri(outputs, k=-1)
+        blends = [0 * earlier, np.eye(outputs, k=-1), earlier / np.sqrt(np.arange(outputs).clip(1))[:, None]]
         parts = (
             hidden,
-            (random(rows, width, scale=0.02), np.append(np.zeros(1 + outputs), bias)[:, None]),
+            (random(len(bias), width, scale=0.02), bias[:, None]),
             np.zeros((outputs, inputs)),
-            np.zeros((outputs, outputs)),
+            np.array(blends),
             (
                 rng.standard_normal((_MEMORY, outputs)),
                 random(_MEMORY, context),
@@ -88,6 +92,11 @@ class MixtureNetwork(eqx.Module):
     def outputs(self) -> int:
         return len(self.direct)
 
+    def decaying(self) -> "MixtureNetwork":
+        """Which leaves to shrink. Shrunk to nothing, they leave a linear model with constant noise."""
+        marks: Any = [(1, 0)] * len(self.hidden), (1, 0), 0, 0, (1, 1, 0), 1
+        return MixtureNetwork(*marks)
+
     def from_inputs(self, inputs: jax.Array, trend: jax.Array) -> tuple[Factors, jax.Array]:
         """The factors, and the log odds (n,) that a run fails, for `inputs` (inputs, n).
 
@@ -97,15 +106,16 @@ class MixtureNetwork(eqx.Module):
         for weights, bias in self.hidden:
             state = jax.nn.silu(weights @ state + bias)
         raw = self.head[0] @ state + self.head[1]
-        offsets, logits, log_precisions, links = raw[1 + self.outputs :].reshape(
-            4, -1, *trend.shape
-        )
-        centre = trend + raw[1 : 1 + self.outputs] + self.direct @ inputs
-        locations = centre + offsets
+        shift, near, far = raw[1 : 1 + 3 * self.outputs].reshape(3, *trend.shape)
+        offsets, logits, log_precisions = raw[1 + 3 * self.outputs :].reshape(3, -1, *trend.shape)
+        centre = trend + shift + self.direct @ inputs
         if self.outputs > 1:
             # So that an output follows the earlier ones' departures from their own centres.
-            locations -= self._regressed(centre) + links * _previous(centre)
-        return Factors(_positive(logits), locations, _positive(log_precisions), links), raw[0]
+            blends = self._blended(centre)
+            centre -= blends[0] + near * blends[1] + far * blends[2]
+        near, far = jnp.broadcast_arrays(near, far, offsets)[:2]
+        weights, precisions = _positive(logits), _positive(log_precisions)
+        return Factors(weights, centre + offsets, precisions, near, far), raw[0]
 
     def from_outputs(
         self, outputs: jax.Array, bounded: jax.Array, context: jax.Array
@@ -122,16 +132,11 @@ class MixtureNetwork(eqx.Module):
         state = jnp.tanh(earlier + of_context @ context + bias)
         raw = (self.recall @ state).reshape(self.outputs, 3, -1, outputs.shape[1])
         offsets, logits, log_precisions = raw.transpose(1, 2, 0, 3)
-        links = jnp.broadcast_to(_previous(outputs), offsets.shape)
-        locations = offsets + self._regressed(outputs)
-        return Factors(_positive(logits), locations, _positive(log_precisions), links)
+        fixed, near, far = jnp.broadcast_arrays(*self._blended(outputs), offsets)[:3]
+        return Factors(_positive(logits), offsets + fixed, _positive(log_precisions), near, far)
 
-    def _regressed(self, values: jax.Array) -> jax.Array:
-        return jnp.tril(self.regression, -1) @ values
-
-
-def _previous(values: jax.Array) -> jax.Array:
-    return jnp.concatenate([jnp.zeros_like(values[:1]), values[:-1]])
+    def _blended(self, values: jax.Array) -> jax.Array:
+        return jnp.tril(self.blends, -1) @ values
 
 
 def _positive(logs: jax.Array) -> jax.Array:

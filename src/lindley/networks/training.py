@@ -15,9 +15,8 @@ Network = TypeVar("Network")
 Loss = Callable[[Any, Any], jax.Array]
 """The loss of each row of a batch. It must be one lasting function, as it keys compiled code."""
 
-import os
 
-BATCH = int(os.environ.get("B", 128))
+BATCH = 128
 _STRIDE = 50  # steps per call into compiled code
 _HELD_OUT_CHUNK = 512
 _CHECKS = 12
@@ -26,7 +25,7 @@ _CHECKS = 12
 class Schedule(NamedTuple):
     steps: int
     rate: float
-    decay: float  # of the weights, per unit of rate
+    decay: float  # per unit of rate, of the leaves that the network's `decaying()` marks
 
 
 def train(
@@ -37,13 +36,13 @@ def train(
     training: Array,
     held_out: Array,
     schedule: Schedule,
-) -> tuple[Network, float]:
-    """The best network, and its loss on the rows that `held_out` indexes.
+) -> Network:
+    """The network at its best on the rows that `held_out` indexes.
 
     Batches come from the rows that `training` indexes; an index may repeat to weigh its row.
     They are gathered on the host, so the number of rows compiles nothing new.
     """
-    stride, evaluate = _programs(loss)
+    begin, stride, _ = _programs(loss)
     strides = max(1, schedule.steps // _STRIDE)
     progress = (np.arange(strides * _STRIDE) + 0.5) / (strides * _STRIDE)
     rates = (schedule.rate * np.minimum(progress / 0.03, 1) * (1 - progress)).astype(np.float32)
@@ -51,20 +50,23 @@ def train(
     order = rng.permuted(np.tile(training, (epochs, 1)), axis=1).ravel()[: len(rates) * BATCH]
 
     def held_out_loss(candidate: Network) -> float:
-        losses = in_chunks(partial(evaluate, candidate), _HELD_OUT_CHUNK, rows[held_out])
-        return float(losses.mean())
+        return float(losses(loss, candidate, rows[held_out]).mean())
 
     best, lowest = network, held_out_loss(network)
-    state = jax.tree.map(
-        lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_optimiser().init, network)
-    )
+    state = begin(network)
     batches = order.reshape(strides, _STRIDE, BATCH)
     for index, (batch, rate) in enumerate(zip(batches, rates.reshape(strides, -1), strict=True)):
         network, state = stride(network, state, rows[batch], rate, np.float32(schedule.decay))
         if (strides - 1 - index) % max(1, strides // _CHECKS) == 0:
             if (present := held_out_loss(network)) < lowest:
                 best, lowest = network, present
-    return jax.tree.map(np.asarray, best), lowest
+    trained: Network = jax.tree.map(np.asarray, best)
+    return trained
+
+
+def losses(loss: Loss, network: Any, rows: Array) -> Array:
+    """The loss of each of any number of rows."""
+    return np.asarray(in_chunks(partial(_programs(loss)[2], network), _HELD_OUT_CHUNK, rows))
 
 
 def _optimiser() -> Any:
@@ -72,7 +74,7 @@ def _optimiser() -> Any:
 
 
 @cache
-def _programs(loss: Loss) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _programs(loss: Loss) -> tuple[Callable[..., Any], ...]:
     optimiser = _optimiser()
 
     def stride(
@@ -83,10 +85,13 @@ def _programs(loss: Loss) -> tuple[Callable[..., Any], Callable[..., Any]]:
             gradient = jax.grad(lambda network: loss(network, batch).mean())(network)
             direction, state = optimiser.update(gradient, state)
             network = jax.tree.map(
-                lambda old, way: old - rate * (way + decay * old), network, direction
+                lambda old, way, decays: old - rate * (way + decay * decays * old),
+                network,
+                direction,
+                network.decaying(),
             )
             return (network, state), None
 
         return jax.lax.scan(step, (network, state), (batches, rates))[0]
 
-    return jax.jit(stride), jax.jit(loss)
+    return jax.jit(optimiser.init), jax.jit(stride), jax.jit(loss)

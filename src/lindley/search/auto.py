@@ -10,6 +10,7 @@ from lindley.search.protocol import Landscape
 from lindley.search.sampling import around, spread
 
 _FLAT = 1e-9
+_NEGLIGIBLE = 0.002  # a share of the best value
 
 
 @final
@@ -49,7 +50,7 @@ def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, value
     brood = 16 if dimension == 1 else 32
     generations = int(min(2 + 3 * (dimension - 1), 60) * np.sqrt(landscape.work))
     parents = _best_distinct(landscape, points, values, 4)
-    finalists = [parents[:2]]
+    runners_up, centres = _best_distinct(landscape, points, values, 6), []
     # The nearest point that was clearly worse bounds the size of the peak.
     worse = points[values < values.max() / 2]
     reach = np.abs(worse - parents[0]).max(axis=1).min(initial=1)
@@ -62,23 +63,29 @@ def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, value
         values = landscape(points, 1 if progress < 0.6 else 2)
         parents = _best_distinct(landscape, points, values, 4)
         if progress >= 0.5:
-            finalists.append(parents.mean(axis=0, keepdims=True))
-    late = np.vstack(finalists[1:] or [parents])
+            centres.append(parents.mean(axis=0))
     # Noise scatters parents about the peak, so their mean is nearer to it than they are.
-    centres = np.vstack([late.mean(axis=0), late[-1]])
-    on_faces = np.where(np.abs(parents[:1] - 0.5) > 0.47, parents[:1].round(), parents[:1])
-    return np.vstack([centres, on_faces, parents[:3], finalists[0]])
+    late = np.array(centres or parents)
+    on_faces = np.where(np.abs(parents[0] - 0.5) > 0.47, parents[0].round(), parents[0])
+    return np.vstack([on_faces, late.mean(axis=0), late[-1], parents[:3], runners_up])
 
 
 def _race(landscape: Landscape, points: Array) -> Array:
-    """Halve the field while doubling the repeats."""
+    """Repeat until no rival can be better than the leader by enough to matter."""
     points = _best_distinct(landscape, points, np.zeros(len(points)), len(points))
-    totals, repeats = np.zeros(len(points)), 2 if landscape.dimension == 1 else 8
-    while len(points) > 1:
-        totals += repeats * landscape(points, repeats)
-        kept = np.argsort(-totals, kind="stable")[: len(points) // 2]
-        points, totals, repeats = points[kept], totals[kept], 2 * repeats
-    return np.asarray(points[0])
+    most = (24 if landscape.dimension == 1 else 96) * landscape.work
+    values = np.zeros((1, 1)) if len(points) == 1 else landscape.samples(points, 3)
+    while True:
+        leader = values.mean(axis=0).argmax()
+        if len(points) == 1 or len(values) >= most:
+            return np.asarray(points[leader])
+        leads = values - values[:, [leader]]
+        hope = leads.mean(axis=0) + 2.5 * leads.std(axis=0, ddof=1) / np.sqrt(len(leads))
+        kept = hope > _NEGLIGIBLE * abs(values[:, leader].mean()) + _FLAT
+        kept[leader] = True
+        points, values = points[kept], values[:, kept]
+        if len(points) > 1:
+            values = np.vstack([values, landscape.samples(points, len(values))])
 
 
 def _best_distinct(landscape: Landscape, points: Array, values: Array, count: int) -> Array:

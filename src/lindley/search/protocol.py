@@ -27,10 +27,14 @@ class Landscape:
         self.evaluations = 0
 
     def __call__(self, points: Array, repeats: int = 1) -> Array:
-        """The mean of `repeats` noisy values at each point. Points in one call share their noise."""
+        """The mean of `repeats` noisy values at each point."""
+        return np.asarray(self.samples(points, repeats).mean(axis=0))
+
+    def samples(self, points: Array, repeats: int) -> Array:
+        """Noisy values (repeats, points). Within a repeat, points share much of their noise."""
         designs, position = np.unique(self.space.from_unit(points), axis=0, return_inverse=True)
         self.evaluations += len(designs)
-        return self._objective(designs, repeats)[position.ravel()]
+        return self._objective(designs, repeats)[:, position.ravel()]
 
     def canonical(self, points: Array) -> Array:
         """One form for points that mean the same, so that averages of good points are good."""

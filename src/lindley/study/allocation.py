@@ -8,7 +8,7 @@ from lindley.arrays import Array
 from lindley.belief.updating import Widened
 from lindley.model.space import DesignSpace
 from lindley.search.sampling import around, spread
-from lindley.surrogates.neural import TWIN_SPACING
+from lindley.surrogates.ensemble import TWIN_SPACING
 
 _DEFAULT_RUNS = 20_000
 
@@ -56,7 +56,7 @@ def promising(
     rng: np.random.Generator, space: DesignSpace, points: Array, values: Array, count: int
 ) -> Array:
     """Designs near those `points` of the unit cube whose `values` come close to the best."""
-    weights = np.exp((values - values.max()) / (0.1 * abs(values.max()) + 1e-9))
+    weights = np.exp((values - values.max()) / (0.07 * abs(values.max()) + 1e-9))
     chosen = points[rng.choice(len(points), size=count, p=weights / weights.sum())]
     return space.from_unit(around(rng, chosen.reshape(-1, space.size), count, 0.01, 0.15))
 

@@ -104,10 +104,10 @@ class Simulated(Inference):
         return super().findings() + self._doubts(state) + state.surprises
 
     def annotate(self, estimate: Estimate) -> Estimate:
-        state = self._state
+        state, held_out = self._state, self._state.fit.assessment
         return replace(
             estimate,
-            stderr=np.hypot(estimate.stderr, state.fit.assessment.missed * self.model.copy_count),
+            stderr=np.hypot(estimate.stderr, np.hypot(held_out.missed, held_out.invented) * self.model.copy_count),
             lower=None,  # they bound the surrogate's EIG, not the simulator's
             upper=None,
             method=f"neural, {estimate.method}",
@@ -171,19 +171,18 @@ class Simulated(Inference):
         """Learn the whole design space, then spend the rest of the runs on its better parts."""
         rng, total, space = self._stream("opening"), self._allowance.opening, self.model.space
         runs, belief = self._pilot_or_more().take(slice(PILOT)), self._prior_belief(_PARTICLES)
-        broad = total if self._only is not None else total * 3 // 5
+        shares = [1.0] if self._only is not None else [0.4, 0.7, 1.0]
+        broad, *later = (int(share * total) for share in shares)
         runs = self._open().extend(runs, *self._prior_inputs(rng, PILOT, broad - PILOT))
         fit = self._fitted(rng, runs, 0, None)
-        if len(runs) < total:
-            copies, count = self.model.copy_count, total - len(runs)
+        for reached in later:
+            copies, count = self.model.copy_count, reached - len(runs)
             situation = self._situation(fit.members, len(fit.code.kept), belief, copies)
             points = spread(rng, min(48 * space.size * copies, 256), space.size * copies)
-            values = estimators.Auto().objective(rng, situation)(space.from_unit(points), 1)
+            values = estimators.Auto().objective(rng, situation)(space.from_unit(points), 1)[0]
             designs = allocation.promising(rng, space, points, values, count)
-            inputs = allocation.with_twins(
-                len(runs), self.model.prior.draw(rng, count).values, designs
-            )
-            runs = self._open().extend(runs, *inputs)
+            parameters = self.model.prior.draw(rng, count).values
+            runs = self._open().extend(runs, *allocation.with_twins(len(runs), parameters, designs))
             fit = self._fitted(rng, runs, 0, fit)
         return _Snapshot(0, 0, len(runs), fit, belief, runs.designs[:0], runs.outcomes[:0], [])
 

@@ -8,6 +8,7 @@ import numpy as np
 from lindley.arrays import Array
 
 _MOST_PRODUCTS = 300
+_DEGREE, _MIXED_DEGREE = 10, 4
 
 
 @final
@@ -20,6 +21,7 @@ class InputScale(eqx.Module):
     centre: Array
     spread: Array
     least: Array
+    extent: Array
     knee: Array  # the logarithmic scale is even within this of `least`
     log_centre: Array
     log_spread: Array
@@ -30,11 +32,12 @@ class InputScale(eqx.Module):
         """The even scale follows the rows in `focus`; the logarithmic one follows all."""
         centre, spread = centre_and_spread(focus)
         least = columns.min(axis=0)
+        extent = np.where(np.ptp(columns, axis=0) > 0, np.ptp(columns, axis=0), 1.0)
         rises = [column[column > 0] for column in (columns - least).T]
         knee = np.array([np.quantile(rise, 0.02) if len(rise) else 1.0 for rise in rises])
         logs = np.arcsinh((columns - least) / knee)
         log_spread = np.where(logs.std(axis=0) > 0, logs.std(axis=0), 1.0)
-        return InputScale(centre, spread, least, knee, logs.mean(axis=0), log_spread, labels)
+        return InputScale(centre, spread, least, extent, knee, logs.mean(axis=0), log_spread, labels)
 
     def resolves(self, columns: Array) -> bool:
         """Whether these rows are neither crowded into a speck of the even scale nor far off it."""
@@ -52,6 +55,15 @@ class InputScale(eqx.Module):
     def logarithmic(self, columns: Any) -> Any:
         logs = _arcsinh(((columns - self.least) / self.knee).astype(np.float32))
         return ((logs - self.log_centre) / self.log_spread).T
+
+    def polynomials(self, columns: Any, degree: int) -> Any:
+        """Chebyshev's, over each column's range, from the square up: (degree - 1, c, n)."""
+        xp = columns.__array_namespace__()
+        x = xp.clip(2 * (columns - self.least) / self.extent - 1, -1, 1).T
+        terms = [x, 2 * x * x - 1]
+        for _ in range(degree - 2):
+            terms.append(2 * x * terms[-1] - terms[-2])
+        return xp.stack(terms[1:])
 
     def features(self, columns: Any) -> Any:
         """Bounded enough for a network, however heavy the prior's tails."""
@@ -83,7 +95,13 @@ def trend_terms(scales: tuple[InputScale, InputScale], parameters: Any, designs:
         kept = mixed if mixed.sum() <= _MOST_PRODUCTS else np.zeros_like(mixed)
         first, second = first[kept], second[kept]
     logs = [scales[0].logarithmic(parameters), scales[1].logarithmic(designs)]
-    return xp.concatenate([xp.ones_like(even[:1]), even, *logs, even[first] * even[second]])
+    terms = [xp.ones_like(even[:1]), even, *logs, even[first] * even[second]]
+    # Under a narrow belief the design's own effect dwarfs the parameters', and must be exact.
+    if designs.shape[1] * (_DEGREE + _MIXED_DEGREE * len(of_parameters)) <= _MOST_PRODUCTS / 2:
+        curves = scales[1].polynomials(designs, _DEGREE)
+        mixed_curves = curves[: _MIXED_DEGREE - 1, :, None] * of_parameters
+        terms += [curves[1:].reshape(-1, len(designs)), mixed_curves.reshape(-1, len(designs))]
+    return xp.concatenate(terms)
 
 
 def centre_and_spread(columns: Array) -> tuple[Array, Array]:

@@ -112,11 +112,13 @@ def _best_warp(values: Array, regress: _Regression) -> tuple[float, float]:
     if len(inside) < 20:
         return even
     candidates = [even, (centre, spread)]
-    pivots = [values.min()] + [0.0] * bool(values.min() < 0 < values.max())
-    for pivot in pivots:
+    for pivot in dict.fromkeys([values.min(), 0.0]):
         distances = np.abs(inside[inside != pivot] - pivot)
         if len(distances):
-            candidates += [(pivot, knee) for knee in np.quantile(distances, [0.005, 0.1, 0.5])]
+            knees = np.quantile(distances, [0.005, 0.1, 0.5])
+            # Far from zero, a knee below every value gives the logarithm itself.
+            exact = [knees[0] / 1e4] * bool(values.min() > pivot)
+            candidates += [(pivot, knee) for knee in [*knees, *exact]]
 
     def merit(candidate: tuple[float, float]) -> float:
         pivot, knee = candidate

@@ -1,0 +1,77 @@
+"""Train several networks on the same runs, each holding out its own fold."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.compiled import across_cores, in_chunks
+from lindley.networks.density import MixtureNetwork
+from lindley.networks.training import Schedule, losses, train
+from lindley.surrogates.assessment import Assessment, assess
+from lindley.surrogates.learned import predicted_shares, run_loss
+
+FOLDS = 8
+TWIN_SPACING = 8
+"""Of each so many consecutive runs, the first two should share their inputs: see `assess`."""
+_MOST_HELD_OUT = 4096
+_ATTEMPTS = 3
+
+
+class Trained(NamedTuple):
+    networks: list[MixtureNetwork]
+    assessment: Assessment
+    loss: float  # on held-out runs
+    schedule: Schedule
+
+
+class Ensemble:
+    """`rows` are runs in the form of `Frame.rows`, and `positions` their places among all runs.
+
+    Folds go by position, so a run that a member holds out stays held out as more are added.
+    """
+
+    def __init__(self, rows: Array, positions: Array, inputs: Array) -> None:
+        self._rows, self._folds = rows, positions // TWIN_SPACING % FOLDS
+        same = np.append((inputs[1:] == inputs[:-1]).all(axis=1), False)
+        self._twins = same & (positions % TWIN_SPACING == 0)
+
+    def fit(self, rng: np.random.Generator, networks: list[MixtureNetwork], schedule: Schedule) -> Trained:
+        """Train, and go on with a bolder or a meeker schedule while held-out runs call for it."""
+        best = self._trained(rng, networks, schedule)
+        for _ in range(_ATTEMPTS - 1):
+            steps, rate, decay = best.schedule
+            missed, miscalibration, invented = best.assessment
+            if missed > max(0.02, invented) or miscalibration > 0.04:
+                schedule = Schedule(2 * steps, max(rate, 0.008), decay / 4)
+            elif invented > 0.12:
+                schedule = Schedule(steps, max(rate, 0.008), min(decay * 4, 3.0))
+            else:
+                break
+            last, before = self._trained(rng, best.networks, schedule), best.loss
+            best = last if last.loss < before else best
+            if last.loss > before - 0.01:
+                break
+        return best
+
+    def _trained(self, rng: np.random.Generator, networks: list[MixtureNetwork], schedule: Schedule) -> Trained:
+        rows, folds = self._rows, range(len(networks))
+        held_out = [np.flatnonzero(self._folds == fold)[-_MOST_HELD_OUT:] for fold in folds]
+        order = np.concatenate(held_out)
+        streams = rng.spawn(len(networks))
+
+        def member(fold: int) -> tuple[MixtureNetwork, Array, Array]:
+            training = np.flatnonzero(self._folds != fold)
+            network = train(streams[fold], run_loss, networks[fold], rows, training, held_out[fold], schedule)
+            shares = in_chunks(partial(predicted_shares, network), 512, rows[held_out[fold]])
+            return network, shares, losses(run_loss, network, rows[order])
+
+        trained, shares, table = zip(*across_cores(member, folds), strict=True)
+        unseen = self._folds[order] == np.arange(len(networks))[:, None]
+        loss = float(np.array(table)[unseen].mean())
+        optimism = loss - float(np.array(table)[~unseen].mean())
+        twins = np.flatnonzero(self._twins[order][:-1] & (np.diff(order) == 1))
+        import os
+        if os.environ.get("V"): print("   ", len(rows), tuple(np.round(schedule, 3).tolist()), round(loss, 4), tuple(np.round(assess(np.random.default_rng(0), np.concatenate(shares), twins, optimism), 3).tolist()))
+        return Trained(list(trained), assess(rng, np.concatenate(shares), twins, optimism), loss, schedule)
