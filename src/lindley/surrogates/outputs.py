@@ -11,6 +11,7 @@ from lindley.networks.cells import Cells
 from lindley.surrogates.inputs import centre_and_spread, softened
 
 _ENDLESS = 1e9
+_SMALL_COUNT = 300
 _NARROW = 1e-6  # the width of a continuous value's cell
 _STRAIGHT = 1e4  # a knee this many spreads away leaves the scale even
 
@@ -91,7 +92,7 @@ class _Regression:
 
 
 def _fit_one(values: Array, whole: bool, regress: _Regression) -> tuple[Any, ...]:
-    pivot, knee = _best_warp(values, regress)
+    pivot, knee = _best_warp(values, whole, regress)
     warped = np.arcsinh((values - pivot) / knee)
     centre, spread = (float(each[0]) for each in centre_and_spread(warped[:, None]))
     spread = max(spread, warped.std() / 2) if warped.any() else 1 / knee
@@ -104,12 +105,13 @@ def _fit_one(values: Array, whole: bool, regress: _Regression) -> tuple[Any, ...
     return pivot, knee, 1 / spread, centre / spread, 1.0, np.zeros_like(coefficients)
 
 
-def _best_warp(values: Array, regress: _Regression) -> tuple[float, float]:
+def _best_warp(values: Array, whole: bool, regress: _Regression) -> tuple[float, float]:
     """As Box and Cox chose a power: the scale on which a plain regression explains most."""
     centre, spread = (float(each[0]) for each in centre_and_spread(values[:, None]))
     even = centre, _STRAIGHT * max(spread, np.ptp(values))
     inside = values[(values > values.min()) & (values < values.max())]
-    if len(inside) < 20:
+    # Small counts gain nothing from a warp, and lose the sums that tie them to each other.
+    if len(inside) < 20 or (whole and np.ptp(values) <= _SMALL_COUNT):
         return even
     candidates = [even, (centre, spread)]
     for pivot in dict.fromkeys([values.min(), 0.0]):
