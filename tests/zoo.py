@@ -41,7 +41,9 @@ def heavy_tails():
     prior, edges = stats.norm(), np.sinh(np.linspace(-9, 9, 3000))
     model = black_box({"a": prior}, 0, 8, lambda a, x, rng: a * x + rng.standard_cauchy(len(a)))
     return Case(
-        model, [1, 4, 8], lambda x: quadrature(prior, lambda a: cells(stats.cauchy(a * x).cdf, edges))
+        model,
+        [1, 4, 8],
+        lambda x: quadrature(prior, lambda a: cells(stats.cauchy(a * x).cdf, edges)),
     )
 
 
@@ -85,12 +87,18 @@ def narrow_prior():
 def wide_counts():
     prior = stats.lognorm(2, scale=np.exp(4))
     model = black_box(
-        {"a": prior}, 0.01, 100, lambda a, x, rng: rng.negative_binomial(20, 20 / (20 + a * x)), log=True
+        {"a": prior},
+        0.01,
+        100,
+        lambda a, x, rng: rng.negative_binomial(20, 20 / (20 + a * x)),
+        log=True,
     )
     edges = np.unique(np.round(np.geomspace(0.1, 1e10, 2000)))
 
     def exact(x):
-        return quadrature(prior, lambda a: cells(stats.nbinom(20, 20 / (20 + a * x)).cdf, edges), 500)
+        return quadrature(
+            prior, lambda a: cells(stats.nbinom(20, 20 / (20 + a * x)).cdf, edges), 500
+        )
 
     return Case(model, [0.01, 1, 100], exact)
 

@@ -29,7 +29,9 @@ def run_demo(problem: str, picture: Path, likelihood: bool, seed: int) -> None:
     if picture.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
         raise OptionError(f"Cannot draw to {picture}. End the name with .png, .svg or .pdf.")
     if not picture.parent.is_dir():
-        raise OptionError(f"The folder {picture.parent} does not exist. Make it, or choose another.")
+        raise OptionError(
+            f"The folder {picture.parent} does not exist. Make it, or choose another."
+        )
     began, console = time.perf_counter(), Console(highlight=False, markup=False)
     make = getattr(problems, problem)
     model = make() if problem == "sir" else make(black_box=not likelihood)
@@ -46,19 +48,27 @@ def run_demo(problem: str, picture: Path, likelihood: bool, seed: int) -> None:
             outcome = simulate(model, truth, design, seed=seed * _ROUNDS + number)
             study.tell(design, outcome)
             posterior = study.posterior
-        rounds.append(Round(settings, gains.value[:-1], gains.stderr[:-1], chosen, posterior.sample(8000)))
+        rounds.append(
+            Round(settings, gains.value[:-1], gains.stderr[:-1], chosen, posterior.sample(8000))
+        )
         console.print(f"\nRound {number}: {describe(design)} gave {outcome}", style="bold")
         console.print(f"Expected gain {gains[-1]}")
         console.print(_table(posterior, truth))
 
     try:
-        rounds_figure(f"{problem}, from {source}", model.space.layout.columns[0], rounds, truth).savefig(picture, dpi=130)
+        rounds_figure(
+            f"{problem}, from {source}", model.space.layout.columns[0], rounds, truth
+        ).savefig(picture, dpi=130)
     except OSError as error:
-        raise OptionError(f"Cannot write {picture}: {error.strerror}. Choose another with -o.") from error
+        raise OptionError(
+            f"Cannot write {picture}: {error.strerror}. Choose another with -o."
+        ) from error
     console.print(f"\nWrote {picture} after {time.perf_counter() - began:.0f} s.", soft_wrap=True)
 
 
-def _slice_through(model: Model, design: dict[str, Any]) -> tuple[Array, float, list[dict[str, Any]]]:
+def _slice_through(
+    model: Model, design: dict[str, Any]
+) -> tuple[Array, float, list[dict[str, Any]]]:
     """Designs along the first coordinate, with the others as in `design`."""
     flat = model.space.encode(design)
     points = np.tile(model.space.to_unit(flat), (_CURVE_POINTS, 1))

@@ -114,7 +114,8 @@ def _sufficient_sizes(
     unsettled = np.arange(len(designs))
     while len(unsettled) and 2 * size <= most:
         value, lower, _ = _replicates(
-            rng, situation, draw, designs[unsettled], size, 2, _FEWEST_PARTICLES).mean(0)
+            rng, situation, draw, designs[unsettled], size, 2, _FEWEST_PARTICLES
+        ).mean(0)
         excess = (value - lower) / correction
         unsettled, excess = unsettled[excess > 1], excess[excess > 1]
         size *= 4 if len(excess) and excess.min() > 2 and 4 * size <= most else 2

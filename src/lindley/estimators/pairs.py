@@ -49,7 +49,11 @@ class PairSums(NamedTuple):
     def _rebased(self, peak: Any) -> tuple[Any, Any, Any]:
         shift = self.peak - peak
         factor = shift.__array_namespace__().exp(shift)
-        return self.mass * factor, (self.moment + shift * self.mass) * factor, self.square * factor**2
+        return (
+            self.mass * factor,
+            (self.moment + shift * self.mass) * factor,
+            self.square * factor**2,
+        )
 
 
 def pair_sums(
@@ -115,12 +119,19 @@ def _summed(scores: jax.Array, owners: jax.Array) -> PairSums:
     logs = jnp.maximum((others - peak[:, None]).astype(jnp.float32), -200)
     terms = jnp.exp(logs)
     mass, moment, square = ((terms * each).sum(axis=1) for each in (1, logs, terms))
-    return PairSums(peak, mass, moment, square, jnp.where((owners >= 0) & (owners < CHUNK), own, -jnp.inf))
+    return PairSums(
+        peak, mass, moment, square, jnp.where((owners >= 0) & (owners < CHUNK), own, -jnp.inf)
+    )
 
 
 @compiled
 def _sample(
-    experiment: Experiment, words: jax.Array, particles: jax.Array, designs: jax.Array, count: int, chunks: int
+    experiment: Experiment,
+    words: jax.Array,
+    particles: jax.Array,
+    designs: jax.Array,
+    count: int,
+    chunks: int,
 ) -> Any:
     @jax.jit  # so that finding its shape does not trace it a second time
     def one(task: jax.Array) -> jax.Array:
@@ -129,10 +140,14 @@ def _sample(
         return experiment.sample(key, _chunk(particles, chunk), designs[design])
 
     blank = jnp.zeros((DESIGNS, *one.eval_shape(count).shape))
-    return jax.lax.fori_loop(0, count * chunks, lambda task, drawn: drawn.at[task].set(one(task)), blank)
+    return jax.lax.fori_loop(
+        0, count * chunks, lambda task, drawn: drawn.at[task].set(one(task)), blank
+    )
 
 
-def _blame(experiment: Experiment, particles: Array, design: Array, outcomes: Array) -> LindleyError:
+def _blame(
+    experiment: Experiment, particles: Array, design: Array, outcomes: Array
+) -> LindleyError:
     scores = compiled(type(experiment).score)(experiment, outcomes, particles, design)
     invalid = np.isnan(scores) | (scores == np.inf)
     return experiment.invalid(particles[invalid.sum(axis=0).argmax()], design)

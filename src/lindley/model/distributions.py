@@ -50,6 +50,29 @@ def log_probability(law: Any, value: jax.Array) -> jax.Array:
     return jnp.where(total < -1e300, -jnp.inf, total)
 
 
+def draw(law: Any, key: jax.Array) -> jax.Array:
+    """One outcome from a valid distribution, past two faults of the samplers underneath."""
+
+    def is_binomial(part: Any) -> bool:
+        return isinstance(part, dist.BinomialProbs)
+
+    def mended(part: Any) -> Any:
+        if not is_binomial(part):
+            return part
+        # The sampler never returns for a probability of -0.0.
+        probs = jnp.where(part.probs > 0, jnp.minimum(part.probs, 1), 0.0)
+        return dist.BinomialProbs(probs, part.total_count)
+
+    value: jax.Array = jax.tree.map(mended, law, is_leaf=is_binomial).sample(key)
+    if not isinstance(law, dist.Poisson):
+        return value
+    # The sampler works in float32, which distorts large counts. There this expansion is exact to
+    # about one part in the rate.
+    z = jax.random.normal(jax.random.fold_in(key, 1), value.shape)
+    large = jnp.round(law.rate + jnp.sqrt(law.rate) * z + (z * z - 1) / 6)
+    return jnp.where(law.rate > 1e4, large, value)
+
+
 def finite_values(law: Any) -> Array | None:
     """The values that each entry can take, where they are few and known before running."""
     support = law.support

@@ -23,7 +23,10 @@ class Experiment(eqx.Module):
 
     @abstractmethod
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
-        """One outcome for each row of `parameters` (m, p): shape (m, outputs)."""
+        """One outcome for each row of `parameters` (m, p): shape (m, outputs).
+
+        All are NaN if the model is invalid for any row. Loop over it with `lax.map`, not `vmap`.
+        """
 
     @abstractmethod
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
@@ -52,10 +55,9 @@ class Repeated(Experiment):
     count: int = eqx.field(static=True)
 
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
-        outcomes = jax.vmap(self.single.sample, in_axes=(0, None, 0), out_axes=1)(
-            jax.random.split(key, self.count), parameters, design.reshape(self.count, -1)
-        )
-        return outcomes.reshape(len(parameters), -1)
+        copies = jax.random.split(key, self.count), design.reshape(self.count, -1)
+        outcomes: jax.Array = jax.lax.map(lambda copy: self.single.sample(copy[0], parameters, copy[1]), copies)
+        return outcomes.swapaxes(0, 1).reshape(len(parameters), -1)
 
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
         def add(total: jax.Array, copy: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
@@ -74,8 +76,7 @@ class Repeated(Experiment):
         with jax.enable_x64(True):
             row = jnp.asarray(parameters[None])
             for copy in map(jnp.asarray, copies):
-                outcome = self.single.sample(jax.random.key(0), row, copy)
-                if jnp.isnan(self.single.score(outcome, row, copy)).any():
+                if jnp.isnan(self.single.sample(jax.random.key(0), row, copy)).any():
                     break
         return self.single.invalid(parameters, np.asarray(copy))
 

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 
 from lindley.arrays import Array
 from lindley.errors import LindleyError, ModelError
-from lindley.model.distributions import finite_values, is_valid, log_probability
+from lindley.model.distributions import draw, finite_values, is_valid, log_probability
 from lindley.model.experiment import Experiment, product_support
 from lindley.model.layout import Layout, describe
 from lindley.model.outcomes import named
@@ -52,16 +52,26 @@ class Likelihood(Experiment):
     function: LikelihoodFunction = eqx.field(static=True)
 
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        traced, layout = self.function.traced, self.function.outcomes
+
+        def valid(row: jax.Array) -> Any:
+            return traced.apply(lambda result: jnp.array([*map(is_valid, named(result).values())]), row, design)
+
         def one(key: jax.Array, row: jax.Array) -> Any:
-            def draw(result: Any) -> jax.Array:
-                laws = [named(result)[name] for name in self.function.outcomes.shapes]
+            def drawn(result: Any) -> jax.Array:
+                laws = [named(result)[name] for name in layout.shapes]
                 keys = [key] if len(laws) == 1 else jax.random.split(key, len(laws))
-                parts = [law.sample(each).ravel() for law, each in zip(laws, keys, strict=True)]
+                parts = [draw(law, each).ravel() for law, each in zip(laws, keys, strict=True)]
                 return jnp.concatenate(parts).astype(float)
 
-            return self.function.traced.apply(draw, row, design)
+            return traced.apply(drawn, row, design)
 
-        outcomes: jax.Array = jax.vmap(one)(jax.random.split(key, len(parameters)), parameters)
+        # Rejection samplers never return from arguments that are not allowed.
+        outcomes: jax.Array = jax.lax.cond(
+            jax.vmap(valid)(parameters).all(),
+            lambda: jax.vmap(one)(jax.random.split(key, len(parameters)), parameters),
+            lambda: jnp.full((len(parameters), layout.size), jnp.nan),
+        )
         return outcomes
 
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:

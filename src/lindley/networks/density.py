@@ -47,7 +47,9 @@ class MixtureNetwork(eqx.Module):
     hidden: list[tuple[jax.Array, jax.Array]]
     head: tuple[jax.Array, jax.Array]
     direct: jax.Array  # (outputs, inputs): a straight line needs no hidden units
-    blends: jax.Array  # (3, outputs, outputs), of earlier outputs: with a fixed, near and far factor
+    blends: (
+        jax.Array
+    )  # (3, outputs, outputs), of earlier outputs: with a fixed, near and far factor
     memory: tuple[jax.Array, jax.Array, jax.Array]  # of outputs, of the context, and the bias
     recall: jax.Array  # (outputs, 3 * components, memory)
 
@@ -65,7 +67,8 @@ class MixtureNetwork(eqx.Module):
 
         sizes = [inputs] + [width] * _DEPTH
         hidden = [
-            (random(to, of, scale=1.4), random(to, 1, scale=0.7)) for of, to in itertools.pairwise(sizes)
+            (random(to, of, scale=1.4), random(to, 1, scale=0.7))
+            for of, to in itertools.pairwise(sizes)
         ]
         bias = np.zeros((3, components, outputs))
         bias[0] = 0.5 * np.linspace(-1, 1, components)[:, None] * (components > 1)
@@ -73,7 +76,11 @@ class MixtureNetwork(eqx.Module):
         bias = np.append(np.zeros(1 + 3 * outputs), bias)
         # To begin with, the last output (as in a chain) and the sum so far (as in a shrinking pool).
         earlier = np.tri(outputs, k=-1)
-        blends = [0 * earlier, np.eye(outputs, k=-1), earlier / np.sqrt(np.arange(outputs).clip(1))[:, None]]
+        blends = [
+            0 * earlier,
+            np.eye(outputs, k=-1),
+            earlier / np.sqrt(np.arange(outputs).clip(1))[:, None],
+        ]
         parts = (
             hidden,
             (random(len(bias), width, scale=0.02), bias[:, None]),

@@ -19,7 +19,9 @@ class Round(NamedTuple):
     draws: Mapping[str, Array]  # from the posterior after the round
 
 
-def rounds_figure(title: str, variable: str, rounds: Sequence[Round], truth: Mapping[str, float]) -> Figure:
+def rounds_figure(
+    title: str, variable: str, rounds: Sequence[Round], truth: Mapping[str, float]
+) -> Figure:
     """The EIG curves on the left, and each parameter's posteriors beside them."""
     figure = Figure(figsize=(4.4 * (1 + len(truth)), 3.6), layout="constrained")
     curves, *posteriors = figure.subplots(1, 1 + len(truth))
@@ -29,7 +31,9 @@ def rounds_figure(title: str, variable: str, rounds: Sequence[Round], truth: Map
         curves.plot(each.settings, each.gains, color=colour, label=f"round {number}")
         band = each.gains - 2 * each.errors, each.gains + 2 * each.errors
         curves.fill_between(each.settings, *band, color=colour, alpha=0.2, linewidth=0)
-        curves.plot(each.chosen, np.interp(each.chosen, each.settings, each.gains), "o", color=colour)
+        curves.plot(
+            each.chosen, np.interp(each.chosen, each.settings, each.gains), "o", color=colour
+        )
     curves.set(xlabel=variable, ylabel="expected information gain (nats)", ylim=(0, None))
     curves.legend(frameon=False, fontsize="small")
     for axes, (name, value) in zip(posteriors, truth.items(), strict=True):

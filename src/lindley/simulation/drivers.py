@@ -1,7 +1,7 @@
 """The ways to call a simulator: run by run, vectorised, or as compiled JAX code."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -92,29 +92,31 @@ def _vectorised(model: Model, simulator: Callable[..., Any], batch: Batch) -> It
 
 
 def _compiled(model: Model, batch: Batch) -> Iterator[Any]:
-    program = _program(model.jax_simulator or model.likelihood)
-    count = len(batch.designs)
-    words = batch.key.astype(np.uint32)
-    results = in_chunks(
-        lambda *rows: program(words, *rows),
-        _JAX_CHUNK,
-        batch.first + np.arange(count),
-        batch.parameters,
-        batch.designs,
-    )
+    source, count = model.jax_simulator or model.likelihood, len(batch.designs)
+    program = partial(_program(source), batch.key.astype(np.uint32))
+    indices = batch.first + np.arange(count)
+    results = in_chunks(program, _JAX_CHUNK, indices, batch.parameters, batch.designs)
+    if isinstance(source, Likelihood):
+        if (invalid := np.isnan(results).any(axis=1)).any():
+            raise source.invalid(batch.parameters[invalid.argmax()], batch.designs[invalid.argmax()])
+        results = source.function.outcomes.unpack(results)
     yield Stacked(results, count)
 
 
 @lru_cache(maxsize=16)
 def _program(source: TracedFunction | Likelihood) -> Callable[..., Any]:
-    def run(words: jax.Array, index: jax.Array, parameters: jax.Array, design: jax.Array) -> Any:
-        key = jax.random.fold_in(as_key(words), index)
-        if isinstance(source, Likelihood):
-            return source.function.outcomes.split(source.sample(key, parameters[None], design)[0])
-        return source.apply(_as_arrays, parameters, design, key=key)
+    def runs(words: jax.Array, indices: jax.Array, parameters: jax.Array, designs: jax.Array) -> Any:
+        def one(index: jax.Array, row: jax.Array, design: jax.Array) -> Any:
+            key = jax.random.fold_in(as_key(words), index)
+            if isinstance(source, Likelihood):
+                return source.sample(key, row[None], design)[0]
+            return source.apply(_as_arrays, row, design, key=key)
 
-    return compiled(jax.vmap(run, in_axes=(None, 0, 0, 0)))
+        # One at a time: under `vmap` a sampler runs the branches that its own guards would skip.
+        return jax.lax.map(lambda inputs: one(*inputs), (indices, parameters, designs))
+
+    return compiled(runs)
 
 
 def _as_arrays(result: Any) -> dict[str, jax.Array]:
-    return {name: jax.numpy.asarray(value, float) for name, value in named(result).items()}
+    return {name: jax.numpy.asarray(value) for name, value in named(result).items()}

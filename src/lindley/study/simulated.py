@@ -107,7 +107,10 @@ class Simulated(Inference):
         state, held_out = self._state, self._state.fit.assessment
         return replace(
             estimate,
-            stderr=np.hypot(estimate.stderr, np.hypot(held_out.missed, held_out.invented) * self.model.copy_count),
+            stderr=np.hypot(
+                estimate.stderr,
+                np.hypot(held_out.missed, held_out.invented) * self.model.copy_count,
+            ),
             lower=None,  # they bound the surrogate's EIG, not the simulator's
             upper=None,
             method=f"neural, {estimate.method}",

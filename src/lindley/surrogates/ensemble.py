@@ -37,7 +37,9 @@ class Ensemble:
         same = np.append((inputs[1:] == inputs[:-1]).all(axis=1), False)
         self._twins = same & (positions % TWIN_SPACING == 0)
 
-    def fit(self, rng: np.random.Generator, networks: list[MixtureNetwork], schedule: Schedule) -> Trained:
+    def fit(
+        self, rng: np.random.Generator, networks: list[MixtureNetwork], schedule: Schedule
+    ) -> Trained:
         """Train, and go on with a bolder or a meeker schedule while held-out runs call for it."""
         best = self._trained(rng, networks, schedule)
         for _ in range(_ATTEMPTS - 1):
@@ -55,7 +57,9 @@ class Ensemble:
                 break
         return best
 
-    def _trained(self, rng: np.random.Generator, networks: list[MixtureNetwork], schedule: Schedule) -> Trained:
+    def _trained(
+        self, rng: np.random.Generator, networks: list[MixtureNetwork], schedule: Schedule
+    ) -> Trained:
         rows, folds = self._rows, range(len(networks))
         held_out = [np.flatnonzero(self._folds == fold)[-_MOST_HELD_OUT:] for fold in folds]
         order = np.concatenate(held_out)
@@ -63,7 +67,9 @@ class Ensemble:
 
         def member(fold: int) -> tuple[MixtureNetwork, Array, Array]:
             training = np.flatnonzero(self._folds != fold)
-            network = train(streams[fold], run_loss, networks[fold], rows, training, held_out[fold], schedule)
+            network = train(
+                streams[fold], run_loss, networks[fold], rows, training, held_out[fold], schedule
+            )
             shares = in_chunks(partial(predicted_shares, network), 512, rows[held_out[fold]])
             return network, shares, losses(run_loss, network, rows[order])
 
@@ -72,6 +78,6 @@ class Ensemble:
         loss = float(np.array(table)[unseen].mean())
         optimism = loss - float(np.array(table)[~unseen].mean())
         twins = np.flatnonzero(self._twins[order][:-1] & (np.diff(order) == 1))
-        import os
-        if os.environ.get("V"): print("   ", len(rows), tuple(np.round(schedule, 3).tolist()), round(loss, 4), tuple(np.round(assess(np.random.default_rng(0), np.concatenate(shares), twins, optimism), 3).tolist()))
-        return Trained(list(trained), assess(rng, np.concatenate(shares), twins, optimism), loss, schedule)
+        return Trained(
+            list(trained), assess(rng, np.concatenate(shares), twins, optimism), loss, schedule
+        )

@@ -37,7 +37,9 @@ class InputScale(eqx.Module):
         knee = np.array([np.quantile(rise, 0.02) if len(rise) else 1.0 for rise in rises])
         logs = np.arcsinh((columns - least) / knee)
         log_spread = np.where(logs.std(axis=0) > 0, logs.std(axis=0), 1.0)
-        return InputScale(centre, spread, least, extent, knee, logs.mean(axis=0), log_spread, labels)
+        return InputScale(
+            centre, spread, least, extent, knee, logs.mean(axis=0), log_spread, labels
+        )
 
     def resolves(self, columns: Array) -> bool:
         """Whether these rows are neither crowded into a speck of the even scale nor far off it."""

@@ -59,7 +59,12 @@ class Neural:
             raise OptionError(f"{self} cannot be built. Give positive sizes, and 2 to 8 members.")
 
     def fit(
-        self, rng: np.random.Generator, runs: Runs, space: DesignSpace, focus: int, earlier: Fit | None
+        self,
+        rng: np.random.Generator,
+        runs: Runs,
+        space: DesignSpace,
+        focus: int,
+        earlier: Fit | None,
     ) -> Fit:
         """Fit all runs. Those from index `focus` on mark the region where accuracy matters most.
 

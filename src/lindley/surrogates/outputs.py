@@ -100,7 +100,8 @@ def _fit_one(values: Array, whole: bool, regress: _Regression) -> tuple[Any, ...
     cell = whole * np.median(1 / np.hypot(values - pivot, knee))
     left = max(np.quantile(np.abs(residuals), 0.8) / 1.28, 1e-5 * spread, cell / 2)
     worst = np.quantile(np.abs(residuals), 0.99)
-    if left < spread / 4 and worst < spread and len(values) > 3 * len(regress.terms):
+    # A trend that is only roughly right leaves ripples that are harder to learn than the whole.
+    if left < spread / 12 and worst < spread / 2 and len(values) > 3 * len(regress.terms):
         return pivot, knee, 1 / left, centre / left, spread / left, coefficients / left
     return pivot, knee, 1 / spread, centre / spread, 1.0, np.zeros_like(coefficients)
 

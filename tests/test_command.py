@@ -1,0 +1,73 @@
+"""The command, the example and the README, run as a user runs them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib.image
+import pytest
+
+from examples import influenza
+from lindley.cli import main
+
+ROOT = Path(__file__).parents[1]
+OUTBREAK = ROOT.parent / "shared" / "data" / "influenza_1978_school.csv"
+
+
+def python(*arguments, cwd=None):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=cwd)
+
+
+@pytest.mark.parametrize("arguments", [[], ["death-series", "--likelihood"]])
+def test_demo_prints_rounds_and_draws_them(tmp_path, arguments):
+    done = python("-m", "lindley", "demo", *arguments, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    rows = re.findall(r"rate +([\d.]+) +([\d.]+)", done.stdout)
+    assert len(rows) == 4
+    mean, std = map(float, rows[-1])
+    assert abs(mean - 1.5) < 3.5 * std < 3.5 * float(rows[0][1])
+    assert "Round 4" in done.stderr
+    (picture,) = tmp_path.glob("*.png")
+    assert matplotlib.image.imread(picture).std() > 0.05
+
+
+@pytest.mark.parametrize(
+    "arguments", [["plague"], ["-o", "nowhere/a.png"], ["-o", "a.docx"], ["--seed", "-1"]]
+)
+def test_a_mistake_exits_with_two(arguments, capsys):
+    with pytest.raises(SystemExit) as caught:
+        main(["demo", *arguments])
+    assert caught.value.code == 2
+    assert capsys.readouterr().err.strip()
+
+
+def test_help_does_not_import_jax():
+    done = python("-X", "importtime", "-m", "lindley", "--help")
+    assert "demo" in done.stdout
+    assert not re.search(r"\b(jax|numpy)\b", done.stderr)
+
+
+def test_the_readme_runs(tmp_path):
+    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    done = python("-W", "error::UserWarning", "-c", code, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"rate +1\.\d+ +0\.\d+", done.stdout)
+
+
+def test_the_influenza_example_reads_days_from_dates(tmp_path):
+    path = tmp_path / "counts.csv"
+    rows = "".join(f"2020-03-0{day};{10 * day}\r\n" for day in (7, 1, 2, 4, 5))
+    path.write_text("Date;In_Bed\r\n" + rows + ";\r\n", encoding="utf-8-sig")
+    assert influenza.read_counts(path) == {0: 10, 1: 20, 3: 40, 4: 50, 6: 70}
+
+
+@pytest.mark.skipif(not OUTBREAK.exists(), reason="the outbreak's data are not at hand")
+def test_the_influenza_example():
+    done = python(str(ROOT / "examples" / "influenza.py"), str(OUTBREAK))
+    assert done.returncode == 0, done.stderr
+    assert len(set(re.findall(r"Day (\d+)", done.stdout))) == 5
+    chosen, even, every = (
+        float(each) for each in re.findall(r"± ([\d.]+)$", done.stdout, re.MULTILINE)
+    )
+    assert every < min(chosen, even)

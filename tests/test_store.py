@@ -1,0 +1,158 @@
+"""The study file: resuming, ids, edits of the model, and files that are not ours."""
+
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import lindley as ly
+from tests import exact
+from tests.models import assert_moments, death, linear_gaussian
+
+COUNTS = [41, 36, 44]
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"surrogate": "neural", "budget": 1000}], ids=["exact", "neural"]
+)
+def test_resuming_and_looking_change_nothing(tmp_path, options):
+    straight, path = ly.Study(death(), seed=7, **options), tmp_path / "study.db"
+    ly.Study(death(), path, seed=7, **options)
+    for count in COUNTS:
+        design = straight.ask()
+        straight.tell(design, count)
+        looked_at = ly.Study(death(), path, **options)
+        looked_at.eig({"time": 2.0})
+        looked_at.posterior.sample(10)
+        assert looked_at.ask() == looked_at.ask() == design
+        ly.Study(death(), path, **options).tell(design, count)
+    resumed = ly.Study(death(), path, **options)
+    assert resumed.posterior.mean() == straight.posterior.mean()
+    assert resumed.plan() == straight.plan()
+    assert resumed.observations.equals(straight.observations)
+
+
+def scaled(gain, calls):
+    def simulator(theta, d, rng):
+        calls.append(d)
+        if calls[0] == "interrupt" and len(calls) > 900:
+            raise KeyboardInterrupt
+        return rng.normal(gain * theta * d)
+
+    return ly.Model({"theta": dist.Normal()}, {"d": ly.Real(0, 1)}, simulator=simulator)
+
+
+def test_runs_are_reused_until_the_simulator_changes(tmp_path):
+    path, calls = tmp_path / "study.db", []
+    ly.Study(scaled(2, calls), path, budget=4000).tell({"d": 1}, 3.0)
+    calls.clear()
+    assert ly.Study(scaled(2, calls), path, budget=4000).posterior.mean()["theta"] > 1
+    assert len(calls) == 32  # the replay that shows it unchanged
+    edited = ly.Study(scaled(-2, calls), path, budget=4000)
+    with pytest.warns(ly.LindleyWarning, match="model-changed"):
+        assert edited.posterior.mean()["theta"] == pytest.approx(-1.2, abs=0.11)
+
+
+def test_an_interrupted_tell_keeps_the_observation(tmp_path):
+    path = tmp_path / "study.db"
+    with pytest.raises(KeyboardInterrupt):
+        ly.Study(scaled(2, ["interrupt"]), path, budget=1000).tell({"d": 1}, 3.0)
+    fresh, calls = ly.Study(scaled(2, []), budget=1000), []
+    fresh.tell({"d": 1}, 3.0)
+    assert ly.Study(scaled(2, calls), path, budget=1000).posterior.mean() == fresh.posterior.mean()
+    assert len(calls) == 32 + 200
+
+
+def test_an_edited_likelihood_is_noticed(tmp_path):
+    ly.Study(linear_gaussian(), tmp_path / "study.db").tell({"d": 1}, 2.0)
+    with pytest.warns(ly.LindleyWarning, match="model-changed"):
+        posterior = ly.Study(linear_gaussian(noise=2.0), tmp_path / "study.db").posterior
+    assert_moments(posterior, "theta", 0.4, 0.8**0.5)
+
+
+def test_an_id_makes_telling_twice_harmless():
+    study = ly.Study(death())
+    assert [study.tell({"time": 1}, 41, id=2), study.tell({"time": 1.0}, 41.0, id=2)] == [2, 2]
+    assert [study.tell({"time": 1}, 41), study.tell({"time": 1}, 41, id="2")] == [3, "2"]
+    with pytest.raises(ly.OutcomeError, match="already"):
+        study.tell({"time": 1}, 40, id=2)
+    assert study.observations["id"].tolist() == [2, 3, "2"]
+
+
+def test_simultaneous_tells_are_each_stored_once(tmp_path):
+    def tell(count):
+        return ly.Study(death(), tmp_path / "study.db").tell({"time": 1.0}, count)
+
+    with ThreadPoolExecutor(8) as pool:
+        ids = list(pool.map(tell, range(35, 43)))
+    study = ly.Study(death(), tmp_path / "study.db")
+    assert (
+        dict(zip(ids, range(35, 43), strict=True))
+        == study.observations.set_index("id")["y"].to_dict()
+    )
+    answer = exact.moments(*exact.death_posterior([1.0] * 8, range(35, 43)))
+    assert_moments(study.posterior, "rate", *answer)
+
+
+def test_a_file_of_the_first_format_opens(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("fixtures") / "format-1.db", tmp_path)
+    study = ly.Study(death(), path)
+    assert study.observations.to_dict("list") == {
+        "id": [1, "b"],
+        "time": [1.25, 0.5],
+        "y": [41, 26],
+    }
+    assert_moments(
+        study.posterior, "rate", *exact.moments(*exact.death_posterior([1.25, 0.5], [41, 26]))
+    )
+
+
+def newer(path):
+    ly.Study(death(), path)
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("PRAGMA user_version = 99")
+
+
+def foreign(path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute("CREATE TABLE pets (name)")
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (newer, "Upgrade"),
+        (foreign, "another program"),
+        (lambda path: path.write_text("time,y\n1.3,41\n" * 50), "not a database"),
+        (lambda path: ly.Study(death(), path, seed=5), "began with seed=5"),
+    ],
+)
+def test_other_files_are_refused_and_left_untouched(tmp_path, make, message):
+    path = tmp_path / "study.db"
+    make(path)
+    before = path.read_bytes()
+    with pytest.raises(ly.StoreError, match=message):
+        ly.Study(death(), path, seed=1)
+    assert path.read_bytes() == before
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(ly.StoreError, match="folder"):
+        ly.Study(death(), tmp_path / "nowhere" / "study.db")
+
+
+def test_labels_and_arrays_survive_the_file(tmp_path):
+    model = ly.Model(
+        {"theta": dist.Normal()},
+        {"pair": ly.Choice([(1, 0), (0, 2)]), "t": ly.Schedule(2, 0, 1)},
+        likelihood=lambda theta, pair, t: {"v": dist.Normal(theta * np.array(pair) + t, 1.0)},
+    )
+    ly.Study(model, tmp_path / "study.db").tell({"pair": (0, 2), "t": [0, 1]}, {"v": [0.0, 3.0]})
+    study = ly.Study(model, tmp_path / "study.db")
+    assert list(study.observations) == ["id", "pair", "t[0]", "t[1]", "v[0]", "v[1]"]
+    assert_moments(study.posterior, "theta", 0.8, 0.2**0.5)
