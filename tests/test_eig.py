@@ -89,7 +89,9 @@ def test_a_binomial_with_a_negative_zero_does_not_hang():
 
 def test_huge_poisson_counts():
     model = ly.Model(
-        {"rate": dist.Normal(1e8, 2e4)}, {"d": ly.Real(0, 1)}, likelihood=lambda rate: dist.Poisson(rate)
+        {"rate": dist.Normal(1e8, 2e4)},
+        {"d": ly.Real(0, 1)},
+        likelihood=lambda rate: dist.Poisson(rate),
     )
     assert_estimate(ly.eig(model, {"d": 0}), gaussian_eig(2))
 

@@ -56,7 +56,9 @@ class Repeated(Experiment):
 
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
         copies = jax.random.split(key, self.count), design.reshape(self.count, -1)
-        outcomes: jax.Array = jax.lax.map(lambda copy: self.single.sample(copy[0], parameters, copy[1]), copies)
+        outcomes: jax.Array = jax.lax.map(
+            lambda copy: self.single.sample(copy[0], parameters, copy[1]), copies
+        )
         return outcomes.swapaxes(0, 1).reshape(len(parameters), -1)
 
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:

@@ -55,7 +55,9 @@ class Likelihood(Experiment):
         traced, layout = self.function.traced, self.function.outcomes
 
         def valid(row: jax.Array) -> Any:
-            return traced.apply(lambda result: jnp.array([*map(is_valid, named(result).values())]), row, design)
+            return traced.apply(
+                lambda result: jnp.array([*map(is_valid, named(result).values())]), row, design
+            )
 
         def one(key: jax.Array, row: jax.Array) -> Any:
             def drawn(result: Any) -> jax.Array:

@@ -16,7 +16,6 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.networks.cells import Components
 
-
 _DEPTH, _MEMORY = 3, 16
 
 

@@ -64,6 +64,17 @@ def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, value
         parents = _best_distinct(landscape, points, values, 4)
         if progress >= 0.5:
             centres.append(parents.mean(axis=0))
+    for _ in range(3):  # a peak too sharp for the scales above still has parents on its flanks
+        if dimension > 2 or np.sort(values)[-4:][0] > values.max() - 5 * _NEGLIGIBLE * abs(
+            values.max()
+        ):
+            break
+        scale = np.ptp(parents, axis=0).max() / 2 + 1e-15
+        points = landscape.canonical(
+            np.vstack([parents, around(rng, parents[:1], 12, scale / 4, scale)])
+        )
+        values = landscape(points)
+        parents = _best_distinct(landscape, points, values, 4)
     # Noise scatters parents about the peak, so their mean is nearer to it than they are.
     late = np.array(centres or parents)
     on_faces = np.where(np.abs(parents[0] - 0.5) > 0.47, parents[0].round(), parents[0])

@@ -98,14 +98,18 @@ def _compiled(model: Model, batch: Batch) -> Iterator[Any]:
     results = in_chunks(program, _JAX_CHUNK, indices, batch.parameters, batch.designs)
     if isinstance(source, Likelihood):
         if (invalid := np.isnan(results).any(axis=1)).any():
-            raise source.invalid(batch.parameters[invalid.argmax()], batch.designs[invalid.argmax()])
+            raise source.invalid(
+                batch.parameters[invalid.argmax()], batch.designs[invalid.argmax()]
+            )
         results = source.function.outcomes.unpack(results)
     yield Stacked(results, count)
 
 
 @lru_cache(maxsize=16)
 def _program(source: TracedFunction | Likelihood) -> Callable[..., Any]:
-    def runs(words: jax.Array, indices: jax.Array, parameters: jax.Array, designs: jax.Array) -> Any:
+    def runs(
+        words: jax.Array, indices: jax.Array, parameters: jax.Array, designs: jax.Array
+    ) -> Any:
         def one(index: jax.Array, row: jax.Array, design: jax.Array) -> Any:
             key = jax.random.fold_in(as_key(words), index)
             if isinstance(source, Likelihood):
