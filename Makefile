@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/lindley demo
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

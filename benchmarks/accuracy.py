@@ -41,7 +41,8 @@ def curves():
         stated = np.sqrt(np.mean([each.stderr**2 for each in estimates]))
         print(
             f"{problem}, {'black box' if black_box else 'likelihood'}: worst error "
-            f"{np.abs(misses).max():.3f}, rms {np.sqrt(np.mean(misses**2)):.4f}, stated {stated:.4f}",
+            f"{np.abs(misses).max():.3f}, rms {np.sqrt(np.mean(misses**2)):.4f}, "
+            f"stated {stated:.4f}",
             flush=True,
         )
 

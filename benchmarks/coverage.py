@@ -27,8 +27,10 @@ def report(label, model, studies, rounds, **options):
     for round_, figures in rows.items():
         shift, ratio, covered, exactly = np.array(figures).T
         print(
-            f"{label}, {studies} studies, round {round_}: mean off by at most {np.abs(shift).max():.2f} sd "
-            f"(rms {np.sqrt(np.mean(shift**2)):.2f}), sd by {np.abs(ratio - 1).max():.0%}; 95% intervals "
+            f"{label}, {studies} studies, round {round_}: mean off by at most "
+            f"{np.abs(shift).max():.2f} sd "
+            f"(rms {np.sqrt(np.mean(shift**2)):.2f}), sd by {np.abs(ratio - 1).max():.0%}; "
+            "95% intervals "
             f"cover {covered.sum():.0f}, and the exact posterior's {exactly.sum():.0f}",
             flush=True,
         )

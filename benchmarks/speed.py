@@ -46,27 +46,20 @@ def child(problem, form, rounds, began):
             later.append(time.perf_counter() - start)
     study.posterior.mean()
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(json.dumps([first, later[0], float(np.median(later[1:])), max(later[1:]), memory]))
+    print(json.dumps([first, float(np.median(later)), max(later), memory]))
 
 
 def main():
-    print(
-        "| Problem | Given as | First ask, cold | Round 2 | Later rounds: median, worst | Process | Memory |"
-    )
-    print("|---|---|---|---|---|---|---|")
     for problem, form, rounds in STUDIES:
         began = time.time()
-        command = [
-            sys.executable,
-            "-m",
-            "benchmarks.speed",
-            json.dumps([problem, form, rounds, began]),
-        ]
+        task = json.dumps([problem, form, rounds, began])
+        command = [sys.executable, "-m", "benchmarks.speed", task]
         output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-        first, second, median, worst, memory = json.loads(output)
+        first, median, worst, memory = json.loads(output)
         print(
-            f"| {problem} | {form} | {first:.1f} s | {second * 1e3:,.0f} ms | {median * 1e3:,.0f}, "
-            f"{worst * 1e3:,.0f} ms | {time.time() - began:.1f} s ({rounds} rounds) | {memory:.0f} MB |",
+            f"{problem}, {form}: first ask {first:.1f} s from a cold start; later rounds "
+            f"{median * 1e3:,.0f} ms (worst {worst * 1e3:,.0f}); {rounds} rounds as a process "
+            f"{time.time() - began:.1f} s; {memory:.0f} MB",
             flush=True,
         )
 

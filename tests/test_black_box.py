@@ -76,6 +76,9 @@ def test_a_multimodal_posterior():
     assert distance.statistic < 0.05
 
 
+@pytest.mark.filterwarnings(
+    "ignore:surrogate-misfit"
+)  # true of the first fit, over the whole prior
 def test_a_sharp_posterior_far_from_zero():
     model = ly.Model(
         {"theta": dist.Normal(1e9, 1.0)},

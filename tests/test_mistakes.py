@@ -111,7 +111,7 @@ def test_wrong_models(prior, design, message):
         (lambda: ly.eig(death(), []), "one or more"),
         (lambda: ly.optimize(death(), search="best"), "auto"),
         (lambda: ly.Study(death(), effort="high"), "thorough"),
-        (lambda: ly.Study(death(), budget=10), "from 200"),
+        (lambda: ly.Study(death(), budget=10), "from 500"),
         (lambda: ly.Study(death(), seed=-1), "0 or more"),
         (lambda: ly.Study(death()).posterior.interval(95), "0.95"),
         (lambda: ly.Study(death().repeat(2)).tell({"time": 1}, [3, 4]), "list of 2"),
@@ -120,3 +120,15 @@ def test_wrong_models(prior, design, message):
 def test_wrong_arguments(make, message):
     with pytest.raises(ly.LindleyError, match=message):
         make()
+
+
+def test_wrapped_distributions_and_masked_values():
+    model = ly.Model(
+        {"a": dist.Normal([0, 0], [1, 1])},
+        DESIGN,
+        likelihood=lambda a, time: dist.Bernoulli(jnp.where(time > a[0], 1.0, 0.0)).expand([2]),
+    )
+    with pytest.raises(ly.OutcomeError, match="impossible"):
+        ly.Study(model).tell({"time": 0}, [0, 1])
+    with pytest.raises(ly.OutcomeError, match="not finite"):
+        ly.Study(model).tell({"time": 0}, np.ma.array([1, 1], mask=[0, 1]))

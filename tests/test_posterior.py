@@ -180,3 +180,13 @@ def test_a_repeat_is_the_same_as_single_observations():
         "id",
         *(f"{n}[{i}]" for n in ("time", "y") for i in range(3)),
     ]
+
+
+def test_a_mode_that_died_out_comes_back():
+    model = ly.Model(
+        {"a": dist.Normal()},
+        ANY,
+        likelihood=lambda a: {"square": dist.Normal(a * a, 0.02), "line": dist.Normal(a, 1.0)},
+    )
+    record = [({"d": 0}, {"square": 1, "line": line}) for line in [8] + [-1] * 13]
+    assert told(model, *record).posterior.mean()["a"] == pytest.approx(-1, abs=0.01)

@@ -125,3 +125,32 @@ def test_a_broken_simulator_is_reported_at_once(vectorized):
 def test_unusable_results_are_explained(simulator, vectorized, message):
     with pytest.raises(ly.LindleyError, match=message):
         ly.optimize(ly.Model(UNIFORM, ANY, simulator=simulator, vectorized=vectorized), budget=500)
+
+
+def test_a_design_at_which_every_run_crashes_is_not_suggested():
+    def simulator(theta, d, rng):
+        if d > 0.6:
+            raise OverflowError("diverged")
+        return rng.spawn(1)[0].normal(theta * d, 0.1)
+
+    with pytest.warns(ly.LindleyWarning, match="crashes-depend-on-design"):
+        assert (
+            0.5
+            < ly.Study(ly.Model(UNIFORM, ANY, simulator=simulator), budget=2000).ask()["d"]
+            < 0.61
+        )
+
+
+def test_designs_beyond_the_space():
+    study = ly.Study(ly.problems.death(black_box=True), budget=1000)
+    with pytest.raises(ly.DesignError, match="not stored"):
+        study.tell({"time": -1}, 30)
+    with pytest.raises(ly.DesignError, match="no runs"):
+        study.eig({"time": 6})
+    assert study.tell({"time": 6}, 40) == 1
+    assert study.eig({"time": 6}).value > 0.1
+
+
+def test_a_summary_gets_the_outcome_whatever_its_argument_is_called():
+    model = ly.Model(UNIFORM, ANY, simulator=lambda theta: [theta, 3], summary=lambda d: d.sum())
+    assert run(model, np.ones((1, 1)), np.zeros((1, 1)), seed=0).outcomes == 4

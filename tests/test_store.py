@@ -65,7 +65,7 @@ def test_an_interrupted_tell_keeps_the_observation(tmp_path):
     fresh, calls = ly.Study(scaled(2, []), budget=1000), []
     fresh.tell({"d": 1}, 3.0)
     assert ly.Study(scaled(2, calls), path, budget=1000).posterior.mean() == fresh.posterior.mean()
-    assert len(calls) == 32 + 200
+    assert len(calls) == 32 + 200 - 16
 
 
 def test_an_edited_likelihood_is_noticed(tmp_path):
@@ -156,3 +156,30 @@ def test_labels_and_arrays_survive_the_file(tmp_path):
     study = ly.Study(model, tmp_path / "study.db")
     assert list(study.observations) == ["id", "pair", "t[0]", "t[1]", "v[0]", "v[1]"]
     assert_moments(study.posterior, "theta", 0.8, 0.2**0.5)
+
+
+def test_a_choice_that_the_record_needs_cannot_be_dropped(tmp_path):
+    def model(values):
+        return ly.Model(
+            {"a": dist.Normal()},
+            {"k": ly.Choice(values)},
+            likelihood=lambda a, k: dist.Normal(a * [1, 2, 10][k]),
+        )
+
+    ly.Study(model([0, 1, 2]), tmp_path / "study.db").tell({"k": 2}, 10)
+    with pytest.raises(ly.DesignError, match="Add it to the Choice"):
+        ly.Study(model([0, 1]), tmp_path / "study.db").ask()
+
+
+def test_a_small_edit_of_a_rare_event_is_noticed(tmp_path):
+    def model(share):
+        return ly.Model(
+            {"a": dist.Uniform()},
+            {"d": ly.Real(0, 1)},
+            simulator=lambda a, d, rng: rng.random() < share * a * d,
+        )
+
+    ly.Study(model(0.1), tmp_path / "study.db", budget=1000).ask()
+    assert ly.Study(model(0.1), tmp_path / "study.db", budget=1000).check() == []
+    with pytest.warns(ly.LindleyWarning, match="model-changed"):
+        ly.Study(model(0.2), tmp_path / "study.db", budget=1000).ask()

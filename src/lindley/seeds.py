@@ -1,16 +1,25 @@
 """Random streams addressed by name, so that no result depends on what ran before it."""
 
 import zlib
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.errors import OptionError
 
 
 def stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
     """The generator for one purpose, such as `stream(seed, "ask", round)`."""
     address = (zlib.crc32(purpose.encode()), *indices)
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=address))
+
+
+def checked_seed(seed: Any) -> int:
+    if not isinstance(seed, Integral) or seed < 0:
+        raise OptionError(f"seed={seed!r} cannot be used. Give a whole number, 0 or more.")
+    return int(seed)
 
 
 def key_data(rng: np.random.Generator) -> Array:

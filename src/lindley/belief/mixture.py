@@ -9,6 +9,7 @@ from lindley.belief.particles import log_sum_exp
 
 _COMPONENTS = 6
 _ITERATIONS = 6
+_WORTHWHILE = 0.02  # nats; a mixture that gains less gives way to one Gaussian, which is cheaper
 _WIDE_SHARE, _WIDE_FACTOR = 0.05, 2.5  # one broad component covers the tails
 
 
@@ -32,10 +33,15 @@ class Mixture:
         white = np.linalg.solve(frame, (sample - centre).T)
         affordable = len(sample) // (5 * (dimension + 1) * (dimension + 2))
         membership = _seeded(rng, white, int(np.clip(affordable, 1, _COMPONENTS)))
-        for _ in range(_ITERATIONS):
+        single = -dimension * np.log(2 * np.pi * np.e) / 2
+        for iteration in range(_ITERATIONS):
             shares, means, factors = _moments(white, membership)
             terms = _log_terms(white, shares, means, factors)
-            membership = np.exp(terms - log_sum_exp(terms, axis=0))
+            log_density = log_sum_exp(terms, axis=0)
+            if iteration == 1 and log_density.mean() < single + _WORTHWHILE:
+                shares, means, factors = _moments(white, np.ones((1, len(sample))))
+                break
+            membership = np.exp(terms - log_density)
         return Mixture(
             centre,
             frame,

@@ -10,7 +10,7 @@ from lindley.arrays import Array
 from lindley.errors import OptionError
 from lindley.model.layout import Layout, plain
 from lindley.model.prior import Points
-from lindley.seeds import stream
+from lindley.seeds import checked_seed, stream
 
 
 @final
@@ -43,7 +43,7 @@ class Posterior:
         """`n` draws along a leading axis. The same `seed` (by default the study's) repeats them."""
         if not isinstance(n, Integral) or n < 1:
             raise OptionError(f"sample() was given n={n!r}. Give a whole number, 1 or more.")
-        rng = stream(self._seed if seed is None else seed, "sample")
+        rng = stream(self._seed if seed is None else checked_seed(seed), "sample")
         return self._layout.unpack(self._draw(rng, n).values)
 
     def __repr__(self) -> str:

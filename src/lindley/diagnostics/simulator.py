@@ -11,27 +11,38 @@ from lindley.surrogates.assessment import Assessment
 
 
 def crash_findings(model: Model, runs: Runs) -> list[Finding]:
-    """Leaving crashed runs out is harmless unless the parameters make a crash more likely."""
+    """Leaving crashed runs out is harmless unless some inputs make a crash more likely."""
+    if not runs.crashed.any():
+        return []
     # Twins share their inputs, and would count the same evidence twice.
-    distinct = np.append(True, (runs.parameters[1:] != runs.parameters[:-1]).any(axis=1))
-    crashed = runs.crashed[distinct]
-    if not crashed.any():
-        return []
-    columns = zip(model.prior.layout.columns, runs.parameters[distinct].T, strict=True)
-    involved = [name for name, values in columns if _differ(values[crashed], values[~crashed])]
-    if not involved:
-        return []
-    first = int(runs.crashed.argmax())
-    return [
-        Finding(
-            "crashes-depend-on-parameters",
-            f"{runs.crashed.sum():,} of {len(runs):,} runs raised an error, more often at some "
-            f"values of {', '.join(involved)} than at others, so results there rest on few runs or "
-            f"none. The first was {runs.errors[first]}, at {describe_inputs(model, runs, first)}. "
-            "Correct the simulator or narrow the prior; if a real experiment would fail there too, "
-            "return NaN.",
-        )
-    ]
+    inputs = np.column_stack([runs.parameters, runs.designs])
+    distinct = runs.take(np.append(True, (inputs[1:] != inputs[:-1]).any(axis=1)))
+    crashed, first, findings = distinct.crashed, int(runs.crashed.argmax()), []
+    for kind, layout, rows in [
+        ("parameters", model.prior.layout, distinct.parameters),
+        ("design", model.space.layout, distinct.designs),
+    ]:
+        columns = zip(layout.columns, rows.T, strict=True)
+        if involved := [name for name, each in columns if _differ(each[crashed], each[~crashed])]:
+            message = (
+                f"{runs.crashed.sum():,} of {len(runs):,} runs raised an error, more often at some "
+                f"values of {', '.join(involved)} than at others, so results there rest on few "
+                f"runs or none. The first was {runs.errors[first]}, at "
+                f"{describe_inputs(model, runs, first)}. Correct the simulator or narrow that "
+                "range; if a real experiment would fail there too, return NaN."
+            )
+            findings.append(Finding(f"crashes-depend-on-{kind}", message))
+    return findings
+
+
+def crashes_near(model: Model, runs: Runs, designs: Array) -> Array:
+    """For each design, whether nearly all the runs closest to it crashed."""
+    if not runs.crashed.any():
+        return np.zeros(len(designs), bool)
+    from scipy.spatial import KDTree  # slow to import, and needed only after a crash
+
+    _, nearest = KDTree(model.space.to_unit(runs.designs)).query(model.space.to_unit(designs), 32)
+    return np.asarray(runs.crashed[nearest].mean(axis=1) > 0.9)
 
 
 def fit_findings(assessment: Assessment) -> list[Finding]:
@@ -58,4 +69,6 @@ def fit_findings(assessment: Assessment) -> list[Finding]:
 def _differ(first: Array, second: Array) -> bool:
     from scipy import stats  # slow to import, and needed only after a crash
 
-    return len(second) > 0 and bool(stats.ks_2samp(first, second, method="asymp").pvalue < 1e-4)
+    return min(len(first), len(second)) > 0 and bool(
+        stats.ks_2samp(first, second, method="asymp").pvalue < 1e-4
+    )

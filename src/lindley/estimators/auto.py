@@ -58,15 +58,17 @@ class Auto:
         several = situation.outputs > 1 and situation.members[0].support() is None
         least = len(situation.members) * (2 if several else 1)
         most = _MOST_SEARCH_PARTICLES * situation.work / np.sqrt(situation.outputs * least)
-        # With several outputs the noise comes from the outcomes, which more particles do not cure.
-        size = CHUNK if several else _FEWEST_PARTICLES
+        # With several outputs the noise comes from the outcomes, which particles do not cure.
+        size = CHUNK if several else 2 * CHUNK
+
+        strata = STRATA // 2 if least == 1 else STRATA
 
         def values(designs: Array, repeats: int) -> Array:
             nonlocal size
             while True:
                 count = least * repeats
                 figures = _replicates(
-                    rng, situation, situation.resample, designs, size, count, CHUNK
+                    rng, situation, situation.resample, designs, size, count, CHUNK, strata
                 )
                 value, lower, _ = figures.mean(axis=0)
                 # A bias that all good designs share does not change which is best.
@@ -85,8 +87,9 @@ def _replicates(
     size: int,
     count: int,
     pool: int,
+    strata: int = STRATA,
 ) -> Array:
-    """(count, 3, designs). Members take turns, and each replicate has `size` particles of its own."""
+    """(count, 3, designs). Members take turns; each replicate has `size` particles of its own."""
     members, figures = situation.members, []
     at_once = max(2, 2**17 // size)  # bounds the memory that particles take
     for start in range(0, count, at_once):
@@ -96,8 +99,16 @@ def _replicates(
         else:  # one resampling for each replicate, so that none holds a particle twice
             particles = [draw(rng, size) for _ in indices]
         experiments = [members[index % len(members)] for index in indices]
-        tasks = zip(rng.spawn(len(indices)), experiments, particles, strict=True)
-        figures += across_cores(lambda task: replicate(*task, designs, pool), tasks)
+        seeds = rng.integers(2**63, size=len(indices))
+        # An odd replicate out would leave a core idle, so then each is halved by design.
+        halves = np.array_split(designs, 2 if len(indices) % 2 and len(designs) > 1 else 1)
+        tasks = [
+            (*each, half)
+            for each in zip(seeds, experiments, particles, strict=True)
+            for half in halves
+        ]
+        results = across_cores(lambda task: replicate(*task, pool, strata), tasks)
+        figures += np.split(np.concatenate(results, axis=1), len(indices), axis=1)
     return np.array(figures)
 
 

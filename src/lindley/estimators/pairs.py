@@ -139,7 +139,7 @@ def _sample(
         key = jax.random.fold_in(as_key(words), chunk)
         return experiment.sample(key, _chunk(particles, chunk), designs[design])
 
-    blank = jnp.zeros((DESIGNS, *one.eval_shape(count).shape))
+    blank = jnp.zeros((DESIGNS, *jax.eval_shape(one, count).shape))
     return jax.lax.fori_loop(
         0, count * chunks, lambda task, drawn: drawn.at[task].set(one(task)), blank
     )

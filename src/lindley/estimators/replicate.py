@@ -2,7 +2,7 @@
 
 The EIG is the mean, over outcomes, of the divergence of the posterior from the present belief.
 Each divergence comes from all the particles at once, so few outcomes are needed: every one where
-they can be listed, and otherwise one from each of `STRATA` strata.
+they can be listed, and otherwise one from each stratum of those drawn.
 """
 
 from typing import NamedTuple
@@ -26,15 +26,15 @@ class Replicate(NamedTuple):
 
 
 def replicate(
-    rng: np.random.Generator, experiment: Experiment, particles: Array, designs: Array, pool: int
+    seed: int, experiment: Experiment, particles: Array, designs: Array, pool: int, strata: int
 ) -> Replicate:
     """Outcomes are drawn from the first `pool` of the equally weighted `particles`."""
-    support, seed, parts = experiment.support(), rng.integers(2**63), []
+    support, parts = experiment.support(), []
     for start in range(0, len(designs), DESIGNS):
         group = designs[start : start + DESIGNS]
         if support is None:
             common = np.random.default_rng(seed)
-            parts.append(_stratified(common, experiment, particles, group, pool))
+            parts.append(_stratified(common, experiment, particles, group, pool, strata))
         else:
             parts.append(_enumerated(experiment, particles, group, support))
     return Replicate(*np.concatenate(parts, axis=1))
@@ -52,11 +52,16 @@ def _enumerated(experiment: Experiment, particles: Array, designs: Array, suppor
 
 
 def _stratified(
-    rng: np.random.Generator, experiment: Experiment, particles: Array, designs: Array, pool: int
+    rng: np.random.Generator,
+    experiment: Experiment,
+    particles: Array,
+    designs: Array,
+    pool: int,
+    strata: int,
 ) -> Array:
     drawn = sample_outcomes(rng, experiment, particles[:pool], designs)
-    edges = _strata(pool)
-    ranks = (edges[:-1] + rng.random(STRATA) * np.diff(edges)).astype(int)
+    edges = _edges(pool, strata)
+    ranks = (edges[:-1] + rng.random(strata) * np.diff(edges)).astype(int)
     owners = np.argsort(_ordering(drawn, particles[:pool]), axis=1, kind="stable")[:, ranks]
     outcomes = np.take_along_axis(drawn, owners[:, :, None], axis=1)
     others = pair_sums(experiment, particles, designs, outcomes, owners)
@@ -80,10 +85,10 @@ def _divergence(sums: PairSums, count: int) -> Array:
     return np.where(sums.mass > 0, sums.moment / mass - np.log(mass / count), 0)
 
 
-def _strata(pool: int) -> Array:
-    """Edges among sorted outcomes. The divergence changes fastest in the tails, so there they crowd."""
-    shares = (1 - np.cos(np.linspace(0, np.pi, STRATA + 1))) / 2
-    return np.arange(STRATA + 1) + np.round(shares * (pool - STRATA))
+def _edges(pool: int, strata: int) -> Array:
+    """Edges among sorted outcomes. They crowd in the tails, where the divergence moves most."""
+    shares = (1 - np.cos(np.linspace(0, np.pi, strata + 1))) / 2
+    return np.asarray(np.arange(strata + 1) + np.round(shares * (pool - strata)))
 
 
 def _ordering(outcomes: Array, particles: Array) -> Array:

@@ -42,10 +42,13 @@ def log_probability(law: Any, value: jax.Array) -> jax.Array:
     possible = law.support(value)
     if law.support.is_discrete:
         value = value.astype(int)
-    if isinstance(law, dist.BernoulliProbs | dist.BinomialProbs):
+    base = _unwrapped(law)
+    if isinstance(base, dist.BernoulliProbs | dist.BinomialProbs):
         # NumPyro clamps these probabilities, which would leave the impossible merely unlikely.
-        trials = getattr(law, "total_count", 1)
-        possible &= ((law.probs > 0) | (value == 0)) & ((law.probs < 1) | (value == trials))
+        trials = getattr(base, "total_count", 1)
+        possible &= jnp.all(
+            ((base.probs > 0) | (value == 0)) & ((base.probs < 1) | (value == trials))
+        )
     total: jax.Array = jnp.where(possible, law.log_prob(value), -jnp.inf).sum()
     return jnp.where(total < -1e300, -jnp.inf, total)
 
@@ -64,6 +67,7 @@ def draw(law: Any, key: jax.Array) -> jax.Array:
         return dist.BinomialProbs(probs, part.total_count)
 
     value: jax.Array = jax.tree.map(mended, law, is_leaf=is_binomial).sample(key)
+    law = _unwrapped(law)
     if not isinstance(law, dist.Poisson):
         return value
     # The sampler works in float32, which distorts large counts. There this expansion is exact to
@@ -71,6 +75,12 @@ def draw(law: Any, key: jax.Array) -> jax.Array:
     z = jax.random.normal(jax.random.fold_in(key, 1), value.shape)
     large = jnp.round(law.rate + jnp.sqrt(law.rate) * z + (z * z - 1) / 6)
     return jnp.where(law.rate > 1e4, large, value)
+
+
+def _unwrapped(law: Any) -> Any:
+    while isinstance(law, dist.ExpandedDistribution | dist.Independent):
+        law = law.base_dist
+    return law
 
 
 def finite_values(law: Any) -> Array | None:

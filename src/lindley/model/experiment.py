@@ -36,7 +36,7 @@ class Experiment(eqx.Module):
         """
 
     def support(self) -> Array | None:
-        """Every outcome, where they are few, the same for all designs, and `score` is normalised."""
+        """Every outcome, if they are few, the same for all designs, and `score` is normalised."""
         return None
 
     def invalid(self, parameters: Array, design: Array) -> LindleyError:

@@ -81,10 +81,15 @@ def describe(named: Mapping[str, Any]) -> str:
     return ", ".join(f"{name}={show(value)}" for name, value in named.items())
 
 
+def unmasked(value: Any) -> Array:
+    """`value` as an array in which masked entries are NaN, and not the data under the mask."""
+    return np.asarray(value.astype(float).filled(np.nan) if np.ma.is_masked(value) else value)
+
+
 def numbers(value: Any) -> Array | None:
     """`value` as floats, or None unless it is a number or a regular array of them."""
     try:
-        array = np.asarray(value)
+        array = unmasked(value)
     except ValueError:
         return None
     return array.astype(float) if array.dtype.kind in "biuf" else None

@@ -17,7 +17,7 @@ from scipy import special
 from lindley.arrays import Array, Shape
 from lindley.compiled import as_key, compiled, in_chunks
 from lindley.errors import ModelError
-from lindley.model.layout import Layout
+from lindley.model.layout import Layout, numbers
 from lindley.seeds import key_data
 
 _CHUNK = 8192
@@ -41,7 +41,9 @@ class NumPyroMarginals:
     """All the NumPyro priors at once, so that they compile once."""
 
     def __init__(self, priors: Mapping[str, Any]) -> None:
-        self._priors = {name: jax.tree.map(_widened, prior) for name, prior in priors.items()}
+        self._priors = {
+            name: jax.tree.map(_widened, prior, is_leaf=_is_list) for name, prior in priors.items()
+        }
         self.layout = Layout(
             {name: prior.shape() for name, prior in priors.items()},
             frozenset(name for name, prior in priors.items() if prior.support.is_discrete),
@@ -154,10 +156,15 @@ class SciPyMarginal:
         return value.reshape(len(free), -1), log_density.reshape(len(free), -1).sum(axis=1)
 
 
+def _is_list(node: Any) -> bool:
+    """NumPyro keeps a list of numbers as it is, and then cannot compute with it."""
+    return isinstance(node, list) and bool(node) and numbers(node) is not None
+
+
 def _widened(leaf: Any) -> Any:
     """Arguments made before float64 was switched on would otherwise round every draw."""
     is_single = hasattr(leaf, "dtype") and leaf.dtype == np.float32
-    return np.asarray(leaf, np.float64) if is_single else leaf
+    return np.asarray(leaf, np.float64) if is_single or _is_list(leaf) else leaf
 
 
 def _finite(coordinates: Array) -> Array:

@@ -73,7 +73,7 @@ class Model:
             self.simulator_arguments = arguments
             if "key" in arguments and ("rng" in arguments or vectorized):
                 raise ModelError(
-                    "A simulator that takes `key` is JAX code for one run, which Lindley vectorises. "
+                    "A simulator that takes `key` is JAX code, which Lindley itself vectorises. "
                     "Remove `rng` and vectorized=True, or remove `key`."
                 )
             if "key" in arguments:
@@ -97,7 +97,10 @@ class Model:
 
     def encode_design(self, design: Any) -> Array:
         """Check a user's design, and give a flat row for each single experiment in it."""
-        rows = self.space.encode_many(design, self.copies)
+        return self.checked(self.space.encode_many(design, self.copies))
+
+    def checked(self, rows: Array) -> Array:
+        """Flat designs, if the model's compiled functions can take them."""
         for traced in self._traced:
             for row in rows:
                 traced.check_design(row)

@@ -158,7 +158,7 @@ class Choice(Variable):
         return self._codes.astype(float)
 
     def from_unit(self, unit: Array) -> Array:
-        return self.codes[_index(unit, len(self.values)).astype(int)]
+        return np.take(self.codes, _index(unit, len(self.values)).astype(int))
 
     def to_unit(self, values: Array) -> Array:
         return _share(
@@ -221,7 +221,7 @@ class Schedule(Variable):
             times = self.low + ordered * max(slack, 0) + gaps
         else:
             times = _on_grid(self.low, self.step, _index(ordered, slack + 1) + gaps)
-        return np.clip(times, self.low, self.high)
+        return np.asarray(np.clip(times, self.low, self.high))
 
     def to_unit(self, values: Array) -> Array:
         gap, slack = self._gap_and_slack()

@@ -6,7 +6,7 @@ Arrays keep the batch as their last axis, along which the processor vectorises.
 """
 
 import itertools
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -62,18 +62,18 @@ class MixtureNetwork(eqx.Module):
         width: int,
     ) -> "MixtureNetwork":
         def random(*shape: int, scale: float = 1) -> Array:
-            return scale * rng.standard_normal(shape) / np.sqrt(shape[-1])
+            return rng.normal(0, scale / shape[-1] ** 0.5, shape)
 
         sizes = [inputs] + [width] * _DEPTH
         hidden = [
             (random(to, of, scale=1.4), random(to, 1, scale=0.7))
             for of, to in itertools.pairwise(sizes)
         ]
-        bias = np.zeros((3, components, outputs))
+        bias: Array = np.zeros((3, components, outputs))
         bias[0] = 0.5 * np.linspace(-1, 1, components)[:, None] * (components > 1)
         bias[2] = 0.7
         bias = np.append(np.zeros(1 + 3 * outputs), bias)
-        # To begin with, the last output (as in a chain) and the sum so far (as in a shrinking pool).
+        # At first, the last output (as in a chain) and the sum so far (as in a shrinking pool).
         earlier = np.tri(outputs, k=-1)
         blends = [
             0 * earlier,
@@ -99,7 +99,7 @@ class MixtureNetwork(eqx.Module):
         return len(self.direct)
 
     def decaying(self) -> "MixtureNetwork":
-        """Which leaves to shrink. Shrunk to nothing, they leave a linear model with constant noise."""
+        """Which leaves to shrink. Without them, the model is linear with constant noise."""
         marks: Any = [(1, 0)] * len(self.hidden), (1, 0), 0, 0, (1, 1, 0), 1
         return MixtureNetwork(*marks)
 

@@ -57,9 +57,9 @@ def train(
     batches = order.reshape(strides, _STRIDE, BATCH)
     for index, (batch, rate) in enumerate(zip(batches, rates.reshape(strides, -1), strict=True)):
         network, state = stride(network, state, rows[batch], rate, np.float32(schedule.decay))
-        if (strides - 1 - index) % max(1, strides // _CHECKS) == 0:
-            if (present := held_out_loss(network)) < lowest:
-                best, lowest = network, present
+        due = (strides - 1 - index) % max(1, strides // _CHECKS) == 0
+        if due and (present := held_out_loss(network)) < lowest:
+            best, lowest = network, present
     trained: Network = jax.tree.map(np.asarray, best)
     return trained
 

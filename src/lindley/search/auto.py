@@ -9,8 +9,9 @@ from lindley.arrays import Array
 from lindley.search.protocol import Landscape
 from lindley.search.sampling import around, spread
 
-_FLAT = 1e-9
-_NEGLIGIBLE = 0.002  # a share of the best value
+_EXTRA_GENERATIONS = 4
+_FLAT = 1e-6  # differences this small are rounding
+_NEGLIGIBLE = 0.003  # a share of the best value
 
 
 @final
@@ -33,9 +34,9 @@ def _sweep(rng: np.random.Generator, landscape: Landscape) -> tuple[Array, Array
         points = spread(rng, count, dimension)
         if len(landmarks):
             # As a posterior shrinks, so does the region of useful designs around the last ones.
-            points = np.vstack(
-                [points, landmarks[-1:], around(rng, landmarks, count // 2 - 1, finest, 0.2)]
-            )
+            close = around(rng, landmarks[-1:], count // 4, finest, 8 * finest)
+            further = around(rng, landmarks, count // 4 - 1, finest, 0.2)
+            points = np.vstack([points, landmarks[-1:], close, further])
         points = landscape.canonical(points)
         values = landscape(points)
         if np.ptp(values) > _FLAT:
@@ -49,42 +50,41 @@ def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, value
     dimension = landscape.dimension
     brood = 16 if dimension == 1 else 32
     generations = int(min(2 + 3 * (dimension - 1), 60) * np.sqrt(landscape.work))
-    parents = _best_distinct(landscape, points, values, 4)
-    runners_up, centres = _best_distinct(landscape, points, values, 6), []
-    # The nearest point that was clearly worse bounds the size of the peak.
-    worse = points[values < values.max() / 2]
-    reach = np.abs(worse - parents[0]).max(axis=1).min(initial=1)
-    widest = np.clip(reach, 1e-12, 0.1 if dimension == 1 else 0.4)
-    for generation in range(generations):
+    runners_up = _best_distinct(landscape, points, values, 6)
+    parents, centres = runners_up[:4], []
+    # The nearest points that were clearly worse bound the size of the peak.
+    distances = np.sort(np.abs(points[values < values.max() / 2] - parents[0]).max(axis=1))
+    widest = np.clip(3 * distances[:3].max(initial=0) or 1, 1e-12, 0.1 if dimension == 1 else 0.4)
+    for generation in range(generations + _EXTRA_GENERATIONS):
         progress = generation / generations
         scale = widest * 0.2**progress
+        if progress >= 1:
+            if dimension > 2 or _has_settled(parents[0], values):
+                break
+            parents = parents[:1]
+            scale = max(np.sort(np.abs(points - parents).max(axis=1))[3], widest / 3)
         children = around(rng, parents, brood - len(parents) - 1, scale / 10, scale)
         points = landscape.canonical(np.vstack([parents, parents.mean(axis=0), children]))
-        values = landscape(points, 1 if progress < 0.6 else 2)
+        values = landscape(points, 1 if progress < 0.6 or dimension == 1 else 2)
         parents = _best_distinct(landscape, points, values, 4)
         if progress >= 0.5:
             centres.append(parents.mean(axis=0))
-    for _ in range(3):  # a peak too sharp for the scales above still has parents on its flanks
-        if dimension > 2 or np.sort(values)[-4:][0] > values.max() - 5 * _NEGLIGIBLE * abs(
-            values.max()
-        ):
-            break
-        scale = np.ptp(parents, axis=0).max() / 2 + 1e-15
-        points = landscape.canonical(
-            np.vstack([parents, around(rng, parents[:1], 12, scale / 4, scale)])
-        )
-        values = landscape(points)
-        parents = _best_distinct(landscape, points, values, 4)
     # Noise scatters parents about the peak, so their mean is nearer to it than they are.
     late = np.array(centres or parents)
     on_faces = np.where(np.abs(parents[0] - 0.5) > 0.47, parents[0].round(), parents[0])
     return np.vstack([on_faces, late.mean(axis=0), late[-1], parents[:3], runners_up])
 
 
+def _has_settled(best: Array, values: Array) -> bool:
+    """Whether `best` is in a corner, or has several near equals and so is not on a steep flank."""
+    rivals = values >= values.max() - 3 * _NEGLIGIBLE * abs(values.max())
+    return bool(rivals.sum() >= 4 or (best % 1 == 0).all())
+
+
 def _race(landscape: Landscape, points: Array) -> Array:
     """Repeat until no rival can be better than the leader by enough to matter."""
     points = _best_distinct(landscape, points, np.zeros(len(points)), len(points))
-    most = (24 if landscape.dimension == 1 else 96) * landscape.work
+    most = (6 if landscape.dimension == 1 else 96) * landscape.work * landscape.patience
     values = np.zeros((1, 1)) if len(points) == 1 else landscape.samples(points, 3)
     while True:
         leader = values.mean(axis=0).argmax()
@@ -92,7 +92,7 @@ def _race(landscape: Landscape, points: Array) -> Array:
             return np.asarray(points[leader])
         leads = values - values[:, [leader]]
         hope = leads.mean(axis=0) + 2.5 * leads.std(axis=0, ddof=1) / np.sqrt(len(leads))
-        kept = hope > _NEGLIGIBLE * abs(values[:, leader].mean()) + _FLAT
+        kept = hope > _NEGLIGIBLE / landscape.dimension * abs(values[:, leader].mean()) + _FLAT
         kept[leader] = True
         points, values = points[kept], values[:, kept]
         if len(points) > 1:

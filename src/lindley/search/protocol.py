@@ -19,11 +19,13 @@ class Landscape:
         copies: int,
         landmarks: Array,
         work: float,
+        patience: float = 1,
     ) -> None:
         self._objective, self.space, self.copies = objective, space, copies
         self.dimension = space.size * copies
         self.landmarks = landmarks  # (n, dimension): points near which the best may lie
         self.work = work  # a multiplier for the number of evaluations
+        self.patience = patience  # and a further one for telling close rivals apart
         self.evaluations = 0
 
     def __call__(self, points: Array, repeats: int = 1) -> Array:

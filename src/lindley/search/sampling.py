@@ -13,7 +13,7 @@ def spread(rng: np.random.Generator, count: int, dimension: int) -> Array:
     cells = rng.permuted(np.tile(np.arange(count), (dimension, 1)), axis=1).T
     even = (cells + rng.random(cells.shape)) / count
     crowded = (even + (1 - np.cos(np.pi * even)) / 2) / 2
-    return np.clip(0.5 + 1.02 * (crowded - 0.5), 0, 1)
+    return np.asarray(np.clip(0.5 + 1.02 * (crowded - 0.5), 0, 1))
 
 
 def around(
@@ -27,4 +27,4 @@ def around(
     dimension = chosen.shape[1]
     moved = rng.random(chosen.shape) < np.where(rng.random((count, 1)) < 0.5, 1, 1 / dimension)
     moved[np.arange(count), rng.integers(dimension, size=count)] = True
-    return np.clip(chosen + steps * moved, 0, 1)
+    return np.asarray(np.clip(chosen + steps * moved, 0, 1))

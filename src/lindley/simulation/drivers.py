@@ -34,7 +34,7 @@ class Stacked(NamedTuple):
     """The results of several runs, as named arrays with a leading axis."""
 
     results: Mapping[str, Any]
-    count: int
+    length: int
 
 
 def drive(model: Model, batch: Batch) -> Iterator[Any]:
@@ -46,6 +46,10 @@ def drive(model: Model, batch: Batch) -> Iterator[Any]:
     return _one_by_one(model, model.simulator, batch)
 
 
+def _generator(batch: Batch) -> np.random.Generator:
+    return np.random.Generator(np.random.Philox([*batch.key.tolist(), batch.first]))
+
+
 def _one_by_one(model: Model, simulator: Callable[..., Any], batch: Batch) -> Iterator[Any]:
     wanted, count = model.simulator_arguments, len(batch.designs)
     columns = {
@@ -55,8 +59,9 @@ def _one_by_one(model: Model, simulator: Callable[..., Any], batch: Batch) -> It
     for name, column in model.space.layout.split(batch.designs).items():
         columns[name] = [model.space.variables[name].decode(value) for value in column]
     # Moving one generator's counter is several times cheaper than making a generator per run.
-    bits = np.random.Philox(key=batch.key)
-    state, columns["rng"] = bits.state, [np.random.Generator(bits)] * count
+    rng = _generator(batch)
+    bits, columns["rng"] = rng.bit_generator, [rng] * count
+    state = np.random.Philox(key=batch.key).state
     for row in range(count):
         state["state"]["counter"][-1] = batch.first + row
         bits.state = state
@@ -70,9 +75,7 @@ def _vectorised(model: Model, simulator: Callable[..., Any], batch: Batch) -> It
     count = len(batch.designs)
     given = model.prior.layout.unpack(batch.parameters.copy())
     given |= model.space.decode_many(batch.designs, (count,))
-    given["rng"] = np.random.Generator(
-        np.random.Philox(key=batch.key, counter=[0, 0, 0, batch.first])
-    )
+    given["rng"] = _generator(batch)
     try:
         result = simulator(**{name: given[name] for name in model.simulator_arguments})
     except Exception as error:

@@ -16,6 +16,8 @@ from lindley.simulation.runs import Runs
 
 PILOT = 32
 """The first runs go alone, so that a broken simulator is reported at once and can be replayed."""
+SECOND_PILOT = 256
+"""A second short batch, to replay where the first holds too few distinct outcomes to tell much."""
 _BATCH = 4096
 
 
@@ -30,7 +32,7 @@ def run(
     whole = Batch(parameters, designs, key, len(earlier) if earlier else 0)
     runs, start = earlier, 0
     while start < len(designs):
-        stop = start + (_BATCH if runs else PILOT)
+        stop = start + {0: PILOT, PILOT: SECOND_PILOT}.get(whole.first + start, _BATCH)
         part, error = _collect(model, whole.part(slice(start, stop)), runs.layout if runs else None)
         if not runs and part.crashed.all():
             raise SimulatorError(
@@ -96,7 +98,7 @@ def _collect(model: Model, batch: Batch, layout: Layout | None) -> tuple[Runs, E
         except OutcomeError as error:
             source = "summary" if model.summary else "simulator"
             raise SimulatorError(f"The {source} returned something unusable. {error}") from error
-        row += result.count if isinstance(result, Stacked) else 1
+        row += result.length if isinstance(result, Stacked) else 1
     if layout and not model.summary:
         model.check_outcome_names(layout.shapes)
     outcomes = np.full((len(errors), layout.size if layout else 0), np.nan)
@@ -113,7 +115,7 @@ def _from_stacked(stacked: Stacked, layout: Layout | None) -> tuple[Layout, Arra
     first = {name: array[0] for name, array in arrays.items()}
     layout = layout or _layout_of(first)
     flattened(first, layout)  # checks the names and shapes
-    return layout, layout.pack(arrays, (stacked.count,))
+    return layout, layout.pack(arrays, (stacked.length,))
 
 
 def _layout_of(outcome: Mapping[str, Array]) -> Layout:
@@ -128,7 +130,7 @@ def _singly(results: Iterator[Any]) -> Iterator[Any]:
         if not isinstance(result, Stacked):
             yield result
             continue
-        for row in range(result.count):
+        for row in range(result.length):
             parts = {name: value[row] for name, value in result.results.items()}
             yield parts["y"] if list(parts) == ["y"] else parts
 

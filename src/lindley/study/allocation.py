@@ -11,6 +11,8 @@ from lindley.search.sampling import around, spread
 from lindley.surrogates.ensemble import TWIN_SPACING
 
 _DEFAULT_RUNS = 20_000
+TRIAL_RUNS = 16
+"""Spent before an observation is stored, if its design lies outside the design space."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,9 @@ class Allowance:
         total = self._usual if self.budget is None else self.budget
         if self.budget is not None and round_ == 0:
             total -= self.opening
+        total -= TRIAL_RUNS
         size = max(self._usual, self.budget or 0) // 4
-        count = max(1, min(total // size, 4))
+        count = max(1, min(round(total / size), 4))
         return [total // count] * count
 
     @property

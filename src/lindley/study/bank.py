@@ -9,7 +9,7 @@ import numpy as np
 from lindley.arrays import Array, Shape
 from lindley.model.layout import Layout
 from lindley.model.model import Model
-from lindley.simulation.runner import describe_inputs, run
+from lindley.simulation.runner import PILOT, SECOND_PILOT, describe_inputs, run
 from lindley.simulation.runs import Runs
 from lindley.study import archive
 from lindley.study.store import Store
@@ -45,6 +45,7 @@ class Bank:
     def __init__(self, model: Model, seed: int, store: Store | None) -> None:
         self._model, self._seed, self._store = model, seed, store
         batches = [archive.loads(data, _Batch).runs() for data in store.runs()] if store else []
+        self._replayable = PILOT + sum(min(len(each), SECOND_PILOT) for each in batches[1:2])
         self.stored: Runs | None = reduce(Runs.__add__, batches) if batches else None
 
     def extend(self, earlier: Runs | None, parameters: Array, designs: Array) -> Runs:
@@ -76,7 +77,9 @@ class Bank:
         then = self.stored.take(slice(len(designs)))
         if not _has_inputs(then, parameters, designs):
             return False
-        now = run(self._model, parameters, designs, self._seed)
+        if len(np.unique(np.nan_to_num(then.outcomes), axis=0)) < 8:
+            then = self.stored.take(slice(self._replayable))
+        now = run(self._model, then.parameters, then.designs, self._seed)
         if now.layout is None:
             return bool(np.isnan(then.outcomes).all())
         both = ~now.crashed & ~then.crashed  # a crash may be the machine's doing

@@ -8,6 +8,7 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.belief.scouts import Scouts, watched
 from lindley.belief.tempering import Unreachable
 from lindley.belief.updating import update
 from lindley.errors import OutcomeError
@@ -29,6 +30,7 @@ _SAVE_EVERY = 16
 class _Snapshot(NamedTuple):
     taken: int  # observations
     belief: Belief
+    scouts: Scouts
     designs: Array
     outcomes: Array
 
@@ -66,6 +68,10 @@ class Exact(Inference):
         self.follow(record)
         self._vetted = new, self._after(new)
 
+    def prepare(self) -> None:
+        blank = np.zeros((1, self.model.space.size)), np.zeros((1, self._layout.size))
+        RecordLikelihood(self._experiment, *blank)(self.belief().points.values[:1])
+
     def belief(self) -> Belief:
         return self._state.belief
 
@@ -82,7 +88,8 @@ class Exact(Inference):
     @property
     def _state(self) -> _Snapshot:
         if self._present is None:
-            self._present = _Snapshot(0, self._prior_belief(_PARTICLES), *self._rows([]))
+            belief = self._prior_belief(_PARTICLES)
+            self._present = _Snapshot(0, belief, Scouts.of(belief), *self._rows([]))
         return self._present
 
     def _after(self, observation: Observation) -> _Snapshot:
@@ -98,7 +105,11 @@ class Exact(Inference):
                 "units; if it is right, widen the prior or allow for more noise."
             ) from None
         told = np.vstack([state.designs, designs]), np.vstack([state.outcomes, outcomes])
-        return _Snapshot(state.taken + 1, belief, *told)
+        moved = belief.points is not state.belief.points
+        scouts = state.scouts.joined(rng, state.belief) if moved else state.scouts
+        record = RecordLikelihood(self._experiment, *told)
+        scouts, belief = watched(rng, scouts, belief, self.model.prior, record, new)
+        return _Snapshot(state.taken + 1, belief, scouts, *told)
 
     def _rows(self, record: Sequence[Observation]) -> tuple[Array, Array]:
         designs, outcomes = (
@@ -118,10 +129,8 @@ class Exact(Inference):
 
     def _restored(self, record: Sequence[Observation]) -> _Snapshot | None:
         """The saved particles, if the model still gives them the values and densities it did."""
-        if not self._store or not (data := self._store.cached(_CACHE)):
-            return None
-        saved = archive.loads(data, _Snapshot)
-        if saved.taken > len(record):
+        saved = self._cached(_CACHE, _Snapshot)
+        if not self._store or saved is None or saved.taken > len(record):
             return None
         designs, outcomes = self._rows(record[: saved.taken])
         probes = np.flatnonzero(np.isfinite(saved.belief.log_weights))[:2048]

@@ -1,7 +1,11 @@
 """What a study knows, whether it has a likelihood or learns one."""
 
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -11,14 +15,18 @@ from lindley.belief.posterior import Posterior
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import fresh_draws
 from lindley.diagnostics.finding import Finding
+from lindley.errors import LindleyWarning
 from lindley.estimators import Estimate, Situation
 from lindley.model.experiment import Experiment, Repeated
 from lindley.model.model import Model
 from lindley.model.prior import Points
 from lindley.seeds import stream
+from lindley.study import archive
 from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.store import Store
+
+Snapshot = TypeVar("Snapshot")
 
 MODEL_CHANGED = Finding(
     "model-changed",
@@ -64,16 +72,26 @@ class Inference(ABC):
     def told_designs(self) -> Array:
         """A row for each single experiment taken in."""
 
+    def prepare(self) -> None:
+        """Compile what the next `tell` needs, so that only the first round pays for compiling."""
+        return
+
     def findings(self) -> list[Finding]:
         return list(self._notices)
 
-    def annotate(self, estimate: Estimate) -> Estimate:
-        """Add what the estimator cannot know about the experiments that it was given."""
-        return estimate
+    def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
+        """The EIG of each row, which may hold several independent experiments end to end."""
+        copies = designs.shape[1] // self.model.space.size
+        situation = self._situation(*self.members(), self.belief(), copies)
+        found = self.options.estimator.estimate(rng, situation, designs)
+        for note in found.notes:
+            warnings.warn(note, LindleyWarning, stacklevel=4)
+        return found
 
-    def situation(self, copies: int) -> Situation:
-        """For planning `copies` independent experiments together."""
-        return self._situation(*self.members(), self.belief(), copies)
+    def objective(self, rng: np.random.Generator, copies: int) -> Callable[[Array, int], Array]:
+        """What a search maximises, to plan `copies` independent experiments together."""
+        situation = self._situation(*self.members(), self.belief(), copies)
+        return self.options.estimator.objective(rng, situation)
 
     def posterior(self) -> Posterior:
         belief = self.belief()
@@ -98,6 +116,13 @@ class Inference(ABC):
             return prior.draw
         record = self.likelihood()
         return lambda rng, count: fresh_draws(rng, belief, prior, record, count)
+
+    def _cached(self, name: str, kind: type[Snapshot]) -> Snapshot | None:
+        """What was saved under `name`. One that cannot be read is worked out again."""
+        if self._store and (data := self._store.cached(name)):
+            with suppress(KeyError, ValueError, BadZipFile):
+                return archive.loads(data, kind)
+        return None
 
     def _stream(self, purpose: str, *indices: int) -> np.random.Generator:
         return stream(self.options.seed, purpose, *indices)

@@ -8,8 +8,9 @@ from typing import Any
 from lindley import estimators, search, surrogates
 from lindley.errors import OptionError
 from lindley.model.model import Model
+from lindley.seeds import checked_seed
 
-MIN_BUDGET, MAX_BUDGET = 200, 5_000_000
+MIN_BUDGET, MAX_BUDGET = 500, 5_000_000
 
 _WORK = {"realtime": 0.25, "standard": 1.0, "thorough": 4.0}
 _ESTIMATORS = {"auto": estimators.Auto}
@@ -59,12 +60,6 @@ class Options:
             _WORK[effort],
             checked_seed(seed),
         )
-
-
-def checked_seed(seed: Any) -> int:
-    if not _is_whole(seed) or seed < 0:
-        raise OptionError(f"seed={seed!r} cannot be used. Give a whole number, 0 or more.")
-    return int(seed)
 
 
 def _method(option: str, given: Any, named: Mapping[str, Callable[[], Any]], kind: Any) -> Any:

@@ -1,7 +1,6 @@
 """Estimate and maximise the EIG under what a study knows."""
 
 import logging
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, final
@@ -9,7 +8,7 @@ from typing import Any, final
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.errors import DesignError, LindleyWarning
+from lindley.errors import DesignError
 from lindley.estimators import Estimate
 from lindley.model.model import Model
 from lindley.search import Landscape
@@ -59,25 +58,24 @@ def design_rows(model: Model, design: Any) -> Array:
 
 def estimate(inference: Inference, designs: Array) -> Estimate:
     options = inference.options
-    situation = inference.situation(inference.model.copy_count)
-    logger.info("Estimating the information gain")
     rng = stream(options.seed, "eig", len(inference.told_designs))
-    found = options.estimator.estimate(rng, situation, designs)
-    for note in found.notes:
-        warnings.warn(note, LindleyWarning, stacklevel=3)
-    return inference.annotate(found)
+    logger.info("Estimating the information gain")
+    return inference.estimate(rng, designs)
 
 
 def best_design(inference: Inference) -> tuple[Array, int]:
     """The flat design, and the number of evaluations that it took."""
     model, options, told = inference.model, inference.options, inference.told_designs
-    situation = inference.situation(model.copy_count)
-    logger.info("Searching for the best design")
     rng = stream(options.seed, "ask", len(told))
     recent = told[len(told) - min(len(told) // model.copy_count, 8) * model.copy_count :]
     landmarks = model.space.to_unit(recent).reshape(-1, model.copy_count * model.space.size)
-    objective = options.estimator.objective(rng, situation)
-    landscape = Landscape(objective, model.space, model.copy_count, landmarks, options.work)
+    objective = inference.objective(rng, model.copy_count)
+    logger.info("Searching for the best design")
+    # Beside the cost of fitting a surrogate, a longer search in one dimension is free.
+    patience = 4 if options.surrogate and landmarks.shape[1] == 1 else 1
+    landscape = Landscape(
+        objective, model.space, model.copy_count, landmarks, options.work, patience
+    )
     point = options.search.maximize(rng, landscape)
     return model.space.from_unit(np.clip(point, 0, 1)), landscape.evaluations
 

@@ -11,10 +11,10 @@ from lindley.model.layout import numbers, plain
 from lindley.model.model import Model
 from lindley.model.outcomes import Failed, named
 from lindley.search import Search
-from lindley.seeds import stream
+from lindley.seeds import checked_seed, stream
 from lindley.simulation.runner import run_once
 from lindley.study import planning
-from lindley.study.options import Options, checked_seed
+from lindley.study.options import Options
 from lindley.study.planning import Plan
 from lindley.surrogates import Neural
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lindley.arrays import Array, Shape
 from lindley.errors import OutcomeError
-from lindley.model.layout import describe
+from lindley.model.layout import describe, unmasked
 from lindley.model.model import Model
 from lindley.model.outcomes import Failed, as_outcome, named
 from lindley.model.space import unstacked
@@ -51,7 +51,7 @@ class Observation:
         return text(self) == text(other)
 
     def design_rows(self, model: Model) -> Array:
-        return np.array([model.space.encode(design) for design in self.designs])
+        return model.checked(np.array([model.space.encode(design) for design in self.designs]))
 
     def results(self) -> list[Any]:
         """The outcomes as a simulator would have returned them."""
@@ -120,4 +120,4 @@ def _plain(result: Any) -> dict[str, Any] | None:
         and all(np.isnan(part).all() for part in outcome.values())
     ):
         return None
-    return {name: np.asarray(value).tolist() for name, value in named(result).items()}
+    return {name: unmasked(value).tolist() for name, value in named(result).items()}

@@ -1,7 +1,7 @@
 """Inference with a surrogate, which each round refines where the posterior is."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, final
 
@@ -13,16 +13,16 @@ from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import Widened, rebuild, update
 from lindley.diagnostics.finding import Finding
-from lindley.diagnostics.simulator import crash_findings, fit_findings
+from lindley.diagnostics.simulator import crash_findings, crashes_near, fit_findings
 from lindley.diagnostics.surprise import why_implausible
-from lindley.errors import OutcomeError
+from lindley.errors import DesignError, OutcomeError, SimulatorError
 from lindley.estimators import Estimate
 from lindley.model.experiment import Experiment
-from lindley.model.layout import Layout
+from lindley.model.layout import Layout, describe
 from lindley.model.model import Model
 from lindley.model.outcomes import Failed, flattened
 from lindley.search.sampling import spread
-from lindley.simulation.runner import PILOT, features
+from lindley.simulation.runner import PILOT, features, run
 from lindley.simulation.runs import Runs
 from lindley.study import allocation, archive
 from lindley.study.bank import Bank
@@ -78,7 +78,18 @@ class Simulated(Inference):
                 finding.warn()
 
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
-        self._rows(new)
+        designs, _ = self._rows(new)
+        # A mistyped design could crash every later round, so it is tried before it is stored.
+        if (outside := self._unexplored(designs, None)).any():
+            parameters = self.model.prior.draw(self._stream("trial"), allocation.TRIAL_RUNS).values
+            trials = np.resize(designs[outside], (len(parameters), designs.shape[1]))
+            try:
+                run(self.model, parameters, trials, self.options.seed)
+            except SimulatorError as error:
+                raise DesignError(
+                    f"The observation {new} is not stored: its design lies outside the design "
+                    f"space, and cannot be simulated. {error}"
+                ) from error
 
     def belief(self) -> Belief:
         return self._present.belief if self._present else self._prior_belief(_PARTICLES)
@@ -103,13 +114,24 @@ class Simulated(Inference):
         state = self._state
         return super().findings() + self._doubts(state) + state.surprises
 
-    def annotate(self, estimate: Estimate) -> Estimate:
+    def objective(self, rng: np.random.Generator, copies: int) -> Callable[[Array, int], Array]:
+        return _avoiding_crashes(self.model, self.runs, super().objective(rng, copies))
+
+    def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
+        singles = designs.reshape(-1, self.model.space.size)
+        if self._only is None and (outside := self._unexplored(singles, self.runs)).any():
+            raise DesignError(
+                f"The design {describe(self.model.space.decode(singles[outside.argmax()]))} lies "
+                "outside the design space, where the surrogate has no runs. Widen the design "
+                "space, or use ly.eig, which runs the simulator at any design."
+            )
+        estimate = super().estimate(rng, designs)
         state, held_out = self._state, self._state.fit.assessment
         return replace(
             estimate,
             stderr=np.hypot(
                 estimate.stderr,
-                np.hypot(held_out.missed, held_out.invented) * self.model.copy_count,
+                np.hypot(held_out.missed, held_out.invented) * len(singles) / len(designs),
             ),
             lower=None,  # they bound the surrogate's EIG, not the simulator's
             upper=None,
@@ -146,8 +168,7 @@ class Simulated(Inference):
                 store.forget(_CACHE, runs=True)
                 bank.stored = None
                 self._notice_change()
-            if store and bank.stored and (data := store.cached(_CACHE)):
-                saved = archive.loads(data, _Snapshot)
+            if bank.stored and (saved := self._cached(_CACHE, _Snapshot)):
                 self._present = saved if saved.run_count <= len(bank.stored) else None
             self._opened = bank
         return self._opened
@@ -182,7 +203,10 @@ class Simulated(Inference):
             copies, count = self.model.copy_count, reached - len(runs)
             situation = self._situation(fit.members, len(fit.code.kept), belief, copies)
             points = spread(rng, min(48 * space.size * copies, 256), space.size * copies)
-            values = estimators.Auto().objective(rng, situation)(space.from_unit(points), 1)[0]
+            objective = _avoiding_crashes(
+                self.model, runs, estimators.Auto().objective(rng, situation)
+            )
+            values = objective(space.from_unit(points), 1)[0]
             designs = allocation.promising(rng, space, points, values, count)
             parameters = self.model.prior.draw(rng, count).values
             runs = self._open().extend(runs, *allocation.with_twins(len(runs), parameters, designs))
@@ -199,7 +223,7 @@ class Simulated(Inference):
             designs=np.vstack([before.designs, designs]),
             outcomes=np.vstack([before.outcomes, outcomes]),
         )
-        outside = (designs < runs.designs.min(axis=0)) | (designs > runs.designs.max(axis=0))
+        outside = self._unexplored(designs, runs)
         if state.taken <= _ALWAYS_REFINED or 8 * state.taken >= 9 * state.refined or outside.any():
             state, runs = self._refined(
                 rng, state, runs, len(designs) * (state.taken - state.refined)
@@ -234,6 +258,13 @@ class Simulated(Inference):
             refined=state.taken, run_count=len(runs), fit=fit, belief=belief
         ), runs
 
+    def _unexplored(self, designs: Array, runs: Runs | None) -> Array:
+        """Whether each design lies beyond both the design space and the `runs`."""
+        corners = self.model.space.from_unit(np.repeat([[0.0], [1.0]], designs.shape[1], axis=1))
+        known = np.vstack([corners, runs.designs]) if runs else corners
+        low, high = known.min(axis=0), known.max(axis=0)
+        return np.asarray((np.abs(designs - (low + high) / 2) > 0.51 * (high - low)).any(axis=1))
+
     def _fitted(self, rng: np.random.Generator, runs: Runs, focus: int, earlier: Fit | None) -> Fit:
         logger.info("Fitting the surrogate to %s runs", f"{len(runs):,}")
         return self._surrogate.fit(rng, runs, self.model.space, focus, earlier)
@@ -250,6 +281,20 @@ class Simulated(Inference):
                 )
             outcomes.append(flattened(outcome, layout))
         return designs, np.array(outcomes)
+
+
+def _avoiding_crashes(
+    model: Model, runs: Runs, objective: Callable[[Array, int], Array]
+) -> Callable[[Array, int], Array]:
+    """Where every run crashes the surrogate only guesses, so such designs are worth nothing."""
+
+    def values(designs: Array, repeats: int) -> Array:
+        unknown = crashes_near(model, runs, designs.reshape(-1, model.space.size))
+        return np.where(
+            unknown.reshape(len(designs), -1).any(axis=1), 0, objective(designs, repeats)
+        )
+
+    return values
 
 
 def _likelihood(fit: Fit, designs: Array, outcomes: Array) -> RecordLikelihood:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, final
 from lindley.arrays import Array
 from lindley.belief.posterior import Posterior
 from lindley.diagnostics.finding import Finding
-from lindley.errors import OutcomeError
+from lindley.errors import LindleyError, OutcomeError
 from lindley.estimators import Estimate, Estimator
 from lindley.model.model import Model
 from lindley.search import Search
@@ -102,7 +102,12 @@ class Study:
             if self._store.append(len(record), new):
                 break
         self._remember([new])
-        self._inference.follow(self._record)
+        try:
+            self._inference.follow(self._record)
+        except LindleyError as error:
+            raise type(error)(
+                f"Observation {new.id!r} is stored, so do not tell it again. But: {error}"
+            ) from error
         return new.id
 
     def eig(self, design: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Estimate:
@@ -128,6 +133,8 @@ class Study:
     def _suggestion(self) -> tuple[Array, int]:
         inference = self._current()
         if self._suggested is None or self._suggested[0] != len(self._record):
+            if self._suggested is None:
+                inference.prepare()
             self._suggested = len(self._record), *planning.best_design(inference)
         return self._suggested[1:]
 

@@ -90,9 +90,9 @@ def _independent(valid: Array, origin: Array) -> tuple[Array, Array, Array]:
 def _kind(column: Array) -> tuple[bool, Array, tuple[float, float]]:
     no_levels, no_atom = np.empty(0), (np.nan, np.nan)
     values, counts = np.unique(_rounded(column), return_counts=True)
-    if not (column % 1).any() and np.abs(column).max() < _LARGEST_COUNT:
-        if len(values) == 1 or np.gcd.reduce(np.diff(values).astype(np.int64)) == 1:
-            return True, no_levels, no_atom
+    whole = not (column % 1).any() and np.abs(column).max() < _LARGEST_COUNT
+    if whole and np.gcd.reduce(np.diff(values).astype(np.int64)) <= 1:
+        return True, no_levels, no_atom
     # Values seen once estimate how often a new run would give a value not yet seen.
     if (counts == 1).sum() <= 0.02 * len(column) and len(values) <= len(column) / 4:
         return True, values, no_atom

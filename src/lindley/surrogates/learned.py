@@ -69,7 +69,7 @@ class Learned(Experiment):
         )
 
         def draw_next(output: Any, drawn: Any) -> Any:
-            both = factors, network.from_outputs(*drawn[1:], context)
+            both = factors, network.from_outputs(drawn[1], drawn[2], context)
             mixture = combined(*jax.tree.map(lambda field: field[:, output], both))
             its_scale = jax.tree.map(lambda field: field[output], scale)
             value = its_scale.unscaled(
