@@ -47,8 +47,8 @@ def compared(study, truth):
 
 PARTS = {
     "likelihood": lambda: report("likelihood", ly.problems.death(), 400, [4]),
-    "black-box": lambda: report("black box", ly.problems.death(black_box=True), 60, [4]),
-    "long": lambda: report("black box", ly.problems.death(black_box=True), 6, [4, 20]),
+    "black-box": lambda: report("black box", ly.problems.death(black_box=True), 40, [4]),
+    "long": lambda: report("black box", ly.problems.death(black_box=True), 5, [4, 20]),
 }
 
 if __name__ == "__main__":

@@ -44,3 +44,33 @@ def death_posterior(times, counts):
 def moments(values, weights):
     mean = weights @ values
     return mean, np.sqrt(weights @ (values - mean) ** 2)
+
+
+def utilities(values, weights, table):
+    """Each utility, for parameter `values` (n, p) and a row of outcome probabilities for each."""
+    joint = weights[:, None] * table
+    shares = joint.sum(axis=0)
+    posteriors = joint[:, shares > 1e-12] / shares[shares > 1e-12]
+    shares = shares[shares > 1e-12]
+    means = posteriors.T @ values
+    second = posteriors.T @ (values[:, :, None] * values[:, None]).reshape(len(values), -1)
+    covariances = (
+        second.reshape(-1, values.shape[1], values.shape[1]) - means[:, :, None] * means[:, None]
+    )
+    return {
+        "information": make_exact.information(weights, table),
+        "precision": shares @ (1 / np.linalg.det(covariances)),
+        "variance": shares @ np.trace(covariances, axis1=1, axis2=2),
+    }
+
+
+def death_utilities(time):
+    rates, weights = make_exact.death_prior()
+    table = stats.binom.pmf(np.arange(51), 50, -np.expm1(-rates * time)[:, None])
+    return utilities(rates[:, None], weights, table)
+
+
+def gaussian_information(rows):
+    """The EIG of y ~ N(rows @ theta, 1) with theta ~ N(0, 1)."""
+    rows = np.atleast_2d(rows)
+    return np.linalg.slogdet(np.eye(rows.shape[1]) + rows.T @ rows)[1] / 2

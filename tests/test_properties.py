@@ -11,6 +11,7 @@ import lindley as ly
 from lindley.belief.mixture import Mixture
 from lindley.belief.particles import systematic
 from lindley.estimators.pairs import CHUNK, pair_sums
+from lindley.model.constraint import FeasibleSet
 from lindley.model.space import DesignSpace
 from lindley.networks import cells
 from lindley.search import Auto, Landscape
@@ -148,7 +149,7 @@ def test_search_finds_the_higher_of_two_noisy_peaks(dimension):
     for _ in range(20):
         landscape = Landscape(
             lambda x, repeats: height(x) + rng.normal(0, 0.02, (repeats, len(x))),
-            space,
+            FeasibleSet(space, None),
             1,
             np.empty((0, dimension)),
             1,

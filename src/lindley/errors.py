@@ -1,5 +1,7 @@
 """What Lindley raises. Each message names the thing, the cause and the remedy."""
 
+from numbers import Integral
+
 
 class LindleyError(Exception):
     """The base of every error that a user's mistake can cause."""
@@ -31,3 +33,13 @@ class StoreError(LindleyError):
 
 class LindleyWarning(UserWarning):
     """A finding that should not wait for `Study.check()`."""
+
+
+def check_count(owner: object, name: str, least: int, most: int | None = None) -> None:
+    """Refuse a method whose setting `name` is not a whole number within the limits."""
+    value = getattr(owner, name)
+    if not isinstance(value, Integral) or int(value) < least or int(value) > (most or int(value)):
+        limits = f"from {least} to {most:,}" if most else f"of {least} or more"
+        raise OptionError(
+            f"{type(owner).__name__} has {name}={value!r}. Give a whole number {limits}."
+        )

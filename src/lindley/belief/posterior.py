@@ -26,7 +26,23 @@ class Posterior:
         seed: int,
     ) -> None:
         self._layout, self._draw, self._seed = layout, draw, seed
+        self._all = values, weights
         self._values, self._weights = values[weights > 0], weights[weights > 0]
+
+    @property
+    def particles(self) -> dict[str, Array]:
+        """The parameter values that stand for the posterior, along a leading axis."""
+        return self._layout.unpack(self._all[0].copy())
+
+    @property
+    def weights(self) -> Array:
+        """The particles' weights, which sum to one."""
+        return self._all[1].copy()
+
+    @property
+    def effective_size(self) -> float:
+        """How many equally weighted particles these are worth."""
+        return float(1 / np.square(self._weights).sum())
 
     def mean(self) -> dict[str, Any]:
         return self._named(self._mean())

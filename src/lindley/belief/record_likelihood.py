@@ -9,7 +9,7 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.compiled import across_cores, compiled, padded
 from lindley.errors import LindleyError
-from lindley.model.experiment import Experiment
+from lindley.model.experiment import Scorer
 
 # Fixed buffers with a count: no length of record or number of particles compiles anything new.
 _OBSERVATIONS = 64
@@ -19,7 +19,7 @@ _PARTICLES = 2048
 class RecordLikelihood:
     """Independent observations: `designs` (n, k) and `outcomes` (n, outputs)."""
 
-    def __init__(self, experiment: Experiment, designs: Array, outcomes: Array) -> None:
+    def __init__(self, experiment: Scorer, designs: Array, outcomes: Array) -> None:
         self.experiment, self.designs, self.outcomes = experiment, designs, outcomes
 
     def __call__(self, parameters: Array) -> Array:
@@ -51,7 +51,7 @@ class RecordLikelihood:
 
 @compiled
 def _total(
-    experiment: Experiment,
+    experiment: Scorer,
     parameters: jax.Array,
     designs: jax.Array,
     outcomes: jax.Array,

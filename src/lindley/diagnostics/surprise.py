@@ -5,12 +5,21 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.belief.particles import Belief, log_sum_exp
 from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.diagnostics.finding import Finding
 from lindley.estimators.pairs import CHUNK, pair_sums, sample_outcomes
 from lindley.estimators.replicate import STRATA
 from lindley.simulation.runs import Runs
 from lindley.surrogates.neural import Fit
 
 _MARGIN = 9.0  # nats below the least likely of the outcomes that the surrogate draws itself
+
+
+def surprising(id: object, observation: str, reason: str) -> Finding:
+    return Finding(
+        "surprising-outcome",
+        f"Observation {id!r} ({observation}) is stored, but {reason}. Check the value and its "
+        "units, the prior's range and the simulator.",
+    )
 
 
 def why_implausible(

@@ -11,7 +11,7 @@ from lindley.compiled import across_cores
 from lindley.estimators.estimate import Estimate
 from lindley.estimators.pairs import CHUNK
 from lindley.estimators.protocol import Draw, Situation
-from lindley.estimators.replicate import STRATA, replicate
+from lindley.estimators.replicate import STRATA, Replicate, replicate
 
 _PAIRS = 2**28  # for one design with one output: a second or two
 _FEWEST_PARTICLES, _MOST_PARTICLES = 2**10, 2**17
@@ -35,21 +35,26 @@ class Auto:
         affordable = _PAIRS * situation.work / (STRATA * situation.outputs)
         most = min(_MOST_PARTICLES * situation.work, affordable / 8)
         sizes = _sufficient_sizes(rng, situation, situation.draw, designs, 3 * tolerance, most)
-        figures = np.empty((4, len(designs)))
+        figures = np.empty((len(Replicate._fields) + 1, len(designs)))
         for size in np.unique(sizes).tolist():
             figures[:, sizes == size] = _averaged(
                 rng, situation, designs[sizes == size], size, tolerance, affordable / size
             )
-        value, lower, upper, stderr = figures
+        (value, _, correction, lower, upper), stderr = Replicate(*figures[:-1]), figures[-1]
+        method = "stratified" if situation.members[0].support() is None else "enumerate"
         notes: tuple[str, ...] = ()
-        if (limited := value - lower > _CEILING).any():
-            stderr = np.where(limited, np.hypot(stderr, value - lower), stderr)
+        if (limited := correction > _CEILING).any():
+            advice = (
+                "the value is a guess" if situation.utility else "rely on .lower, not on .value"
+            )
             notes = (
                 f"The EIG is near or above the ceiling of {np.log(sizes[limited].max()):.2f} nats "
-                f"that {sizes[limited].max():,} particles set: rely on .lower, not on .value. "
+                f"that {sizes[limited].max():,} particles set: {advice}. "
                 "effort='thorough' raises the ceiling.",
             )
-        method = "stratified" if situation.members[0].support() is None else "enumerate"
+        if situation.utility:
+            return Estimate(value, stderr, None, None, method, 0, notes, situation.utility.name)
+        stderr = np.where(limited, np.hypot(stderr, correction), stderr)
         return Estimate(np.maximum(value, 0), stderr, lower, upper, method, notes=notes)
 
     def objective(
@@ -63,6 +68,8 @@ class Auto:
 
         strata = STRATA // 2 if least == 1 else STRATA
 
+        enough = _CEILING / 2 if situation.utility else 2 * _CEILING
+
         def values(designs: Array, repeats: int) -> Array:
             nonlocal size
             while True:
@@ -70,10 +77,10 @@ class Auto:
                 figures = _replicates(
                     rng, situation, situation.resample, designs, size, count, CHUNK, strata
                 )
-                value, lower, _ = figures.mean(axis=0)
+                mean = Replicate(*figures.mean(axis=0))
                 # A bias that all good designs share does not change which is best.
-                if (value - lower)[value.argmax()] < 2 * _CEILING or 2 * size > most:
-                    return np.asarray(figures[:, 0].reshape(repeats, least, -1).mean(axis=1))
+                if mean.correction[mean.merit.argmax()] < enough or 2 * size > most:
+                    return np.asarray(figures[:, 1].reshape(repeats, least, -1).mean(axis=1))
                 size *= 4 if 4 * size <= most else 2
 
         return values
@@ -89,8 +96,9 @@ def _replicates(
     pool: int,
     strata: int = STRATA,
 ) -> Array:
-    """(count, 3, designs). Members take turns; each replicate has `size` particles of its own."""
-    members, figures = situation.members, []
+    """(count, fields, designs). Members take turns; each replicate has `size` new particles."""
+    members = situation.members
+    figures: list[Array] = []
     at_once = max(2, 2**17 // size)  # bounds the memory that particles take
     for start in range(0, count, at_once):
         indices = range(start, min(start + at_once, count))
@@ -107,7 +115,9 @@ def _replicates(
             for each in zip(seeds, experiments, particles, strict=True)
             for half in halves
         ]
-        results = across_cores(lambda task: replicate(*task, pool, strata), tasks)
+        results = across_cores(
+            lambda task: replicate(*task, pool, strata, situation.utility), tasks
+        )
         figures += np.split(np.concatenate(results, axis=1), len(indices), axis=1)
     return np.array(figures)
 
@@ -124,10 +134,8 @@ def _sufficient_sizes(
     sizes, size = np.full(len(designs), _FEWEST_PARTICLES), _FEWEST_PARTICLES
     unsettled = np.arange(len(designs))
     while len(unsettled) and 2 * size <= most:
-        value, lower, _ = _replicates(
-            rng, situation, draw, designs[unsettled], size, 2, _FEWEST_PARTICLES
-        ).mean(0)
-        excess = (value - lower) / correction
+        figures = _replicates(rng, situation, draw, designs[unsettled], size, 2, _FEWEST_PARTICLES)
+        excess = Replicate(*figures.mean(axis=0)).correction / correction
         unsettled, excess = unsettled[excess > 1], excess[excess > 1]
         size *= 4 if len(excess) and excess.min() > 2 and 4 * size <= most else 2
         sizes[unsettled] = size
@@ -142,9 +150,12 @@ def _averaged(
     tolerance: float,
     affordable: float,
 ) -> Array:
-    """Value, lower bound, upper bound and standard error (4, designs)."""
+    """The mean of each field of a replicate, and then the value's standard error."""
     members = len(situation.members)
-    figures, wanted = np.empty((0, 3, len(designs))), min(_FEWEST_REPLICATES, affordable)
+    figures, wanted = (
+        np.empty((0, len(Replicate._fields), len(designs))),
+        min(_FEWEST_REPLICATES, affordable),
+    )
     for _ in range(2):  # the first replicates show how many more are needed
         count = members * max(
             int(np.ceil((wanted - len(figures)) / members)), 0 if len(figures) else 2
@@ -154,7 +165,9 @@ def _averaged(
             figures = np.concatenate([figures, more])
         by_member = figures[:, 0].reshape(-1, members, len(designs))
         variance = by_member.var(axis=0, ddof=1).mean(axis=0)
-        wanted = min(np.quantile(variance, 0.9) / tolerance**2, affordable)
+        # Information has a natural unit; for other utilities the tolerance is a share of the value.
+        unit = 2 * np.abs(figures[:, 0].mean(axis=0)) + 1e-150 if situation.utility else 1
+        wanted = min(np.quantile(variance / unit**2, 0.9) / tolerance**2, affordable)
     squared_error = variance / len(figures)
     if members > 1:
         # Members share most of their runs, so their spread is not divided by their number.

@@ -19,6 +19,8 @@ class Estimate:
         method: How it was computed.
         simulations: The simulator runs behind it.
         notes: Reasons to doubt it, such as a ceiling that the sample size sets.
+        utility: What `value` measures. Only information is in nats.
+        details: What a surrogate found for each design, such as LFIRE's selected features.
     """
 
     value: Any
@@ -28,6 +30,8 @@ class Estimate:
     method: str
     simulations: int = 0
     notes: tuple[str, ...] = ()
+    utility: str = "information"
+    details: Any = None
 
     def __float__(self) -> float:
         return float(self.value)
@@ -36,10 +40,11 @@ class Estimate:
         """The estimate for one design of a list."""
         fields = {name: getattr(self, name) for name in ("value", "stderr", "lower", "upper")}
         picked: dict[str, Any] = {n: float(v[index]) for n, v in fields.items() if v is not None}
-        return replace(self, **picked)
+        return replace(self, details=self.details and self.details[index], **picked)
 
     def __str__(self) -> str:
         pairs = zip(np.atleast_1d(self.value), np.atleast_1d(self.stderr), strict=True)
-        figures = ", ".join(f"{value:.3f} ± {stderr:.3f}" for value, stderr in pairs)
+        form, unit = (".3f", "nats") if self.utility == "information" else (".4g", self.utility)
+        figures = ", ".join(f"{value:{form}} ± {stderr:{form}}" for value, stderr in pairs)
         runs = f", {self.simulations:,} runs" if self.simulations else ""
-        return "\n".join([f"{figures} nats ({self.method}{runs})", *self.notes])
+        return "\n".join([f"{figures} {unit} ({self.method}{runs})", *self.notes])

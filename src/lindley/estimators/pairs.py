@@ -14,11 +14,11 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.compiled import as_key, compiled, padded
 from lindley.errors import LindleyError
-from lindley.model.experiment import Experiment
+from lindley.model.experiment import Experiment, Scorer
 from lindley.seeds import key_data
 
 CHUNK = 256
-"""Particles scored at once. Numbers of particles are multiples of it."""
+"""Particles scored at once. Outcomes are drawn for whole chunks."""
 DESIGNS = 16
 """The most designs in one call."""
 _PARTICLES = 16 * CHUNK  # in one call
@@ -33,41 +33,61 @@ class PairSums(NamedTuple):
     moment: Any  # the sum of e log e
     square: Any  # the sum of e squared
     own: Any  # the log likelihood of the particle that gave the outcome, which the sums omit
+    totals: Any  # (terms, ...): the sums of e times each further term of the particles
 
     def merged(self, other: "PairSums") -> "PairSums":
         xp = self.peak.__array_namespace__()
         peak = xp.maximum(self.peak, other.peak)
         first, second = self._rebased(peak), other._rebased(peak)
-        mass, moment, square = (a + b for a, b in zip(first, second, strict=True))
-        return PairSums(peak, mass, moment, square, xp.maximum(self.own, other.own))
+        mass, moment, square, totals = (a + b for a, b in zip(first, second, strict=True))
+        return PairSums(peak, mass, moment, square, xp.maximum(self.own, other.own), totals)
 
-    def with_own(self) -> "PairSums":
-        """The sums over all particles."""
+    def with_own(self, terms: Array | None = None) -> "PairSums":
+        """The sums over all particles. `terms` (..., terms) are those of each outcome's own."""
         one = np.isfinite(self.own).astype(float)
-        return self.merged(PairSums(np.maximum(self.own, _LOWEST), one, 0 * one, one, self.own))
+        totals = self.totals if terms is None else np.moveaxis(terms, -1, 0) * one
+        return self.merged(
+            PairSums(np.maximum(self.own, _LOWEST), one, 0 * one, one, self.own, totals)
+        )
 
-    def _rebased(self, peak: Any) -> tuple[Any, Any, Any]:
+    @staticmethod
+    def unpacked(rows: Any) -> "PairSums":
+        return PairSums._make([*rows[:5], rows[5:]])
+
+    def _rebased(self, peak: Any) -> tuple[Any, Any, Any, Any]:
         shift = self.peak - peak
         factor = shift.__array_namespace__().exp(shift)
         return (
             self.mass * factor,
             (self.moment + shift * self.mass) * factor,
             self.square * factor**2,
+            self.totals * factor,
         )
 
 
 def pair_sums(
-    experiment: Experiment, particles: Array, designs: Array, outcomes: Array, owners: Array
+    scorer: Scorer,
+    particles: Array,
+    designs: Array,
+    outcomes: Array,
+    owners: Array,
+    terms: Array | None = None,
 ) -> PairSums:
-    """Sums for `outcomes` (designs, g, outputs), drawn by the particles `owners` (-1 for none)."""
+    """Sums for `outcomes` (designs, g, outputs), drawn by the particles `owners` (-1 for none).
+
+    `terms` (particles, t) are further functions of the particles to sum.
+    """
     count, parts = len(designs), []
     fixed = [padded(array, DESIGNS) for array in (designs, outcomes, owners)]
-    for start in range(0, len(particles), _PARTICLES):
-        some = particles[start : start + _PARTICLES]
-        buffers = padded(some, _PARTICLES), *fixed[:2], fixed[2] - start
-        sums = PairSums(*_sums(experiment, *buffers, count, len(some) // CHUNK)[:, :count])
+    terms = particles[:, :0] if terms is None else terms
+    # Wide rows get a shorter buffer, as copying one would otherwise outweigh the work.
+    size = _PARTICLES if particles.shape[1] + terms.shape[1] < 64 else CHUNK
+    for start in range(0, len(particles), size):
+        some, their_terms = particles[start : start + size], terms[start : start + size]
+        buffers = padded(some, size), padded(their_terms, size), *fixed[:2], fixed[2] - start
+        sums = PairSums.unpacked(_sums(scorer, *buffers, count, len(some))[:, :count])
         if (invalid := (np.isnan(sums.mass) | np.isnan(sums.own)).any(axis=1)).any():
-            raise _blame(experiment, some, designs[invalid.argmax()], outcomes[invalid.argmax()])
+            raise _blame(scorer, some, designs[invalid.argmax()], outcomes[invalid.argmax()])
         parts.append(sums)
     return reduce(PairSums.merged, parts)
 
@@ -93,35 +113,45 @@ def _chunk(particles: jax.Array, index: jax.Array) -> jax.Array:
 
 @compiled
 def _sums(
-    experiment: Experiment,
+    scorer: Scorer,
     particles: jax.Array,
+    terms: jax.Array,
     designs: jax.Array,
     outcomes: jax.Array,
     owners: jax.Array,
-    count: int,
-    chunks: int,
+    design_count: int,
+    particle_count: int,
 ) -> Any:
+    chunks = -(-particle_count // CHUNK)
+
     def add(task: jax.Array, totals: jax.Array) -> jax.Array:
         design, chunk = jnp.divmod(task, chunks)
-        scores = experiment.score(outcomes[design], _chunk(particles, chunk), designs[design])
-        sums = _summed(scores, owners[design] - chunk * CHUNK)
-        return totals.at[:, design].set(jnp.stack(PairSums(*totals[:, design]).merged(sums)))
+        scores = scorer.score(outcomes[design], _chunk(particles, chunk), designs[design])
+        start = chunk * CHUNK
+        sums = _summed(scores, _chunk(terms, chunk), owners[design] - start, particle_count - start)
+        return totals.at[:, design].set(
+            jnp.vstack(PairSums.unpacked(totals[:, design]).merged(sums))
+        )
 
-    nothing = np.array(PairSums(_LOWEST, 0, 0, 0, -np.inf))[:, None, None]
-    return jax.lax.fori_loop(0, count * chunks, add, jnp.broadcast_to(nothing, (5, *owners.shape)))
+    nothing = np.array([_LOWEST, 0, 0, 0, -np.inf, *[0] * terms.shape[1]])[:, None, None]
+    blank = jnp.broadcast_to(nothing, (len(nothing), *owners.shape))
+    return jax.lax.fori_loop(0, design_count * chunks, add, blank)
 
 
-def _summed(scores: jax.Array, owners: jax.Array) -> PairSums:
+def _summed(scores: jax.Array, terms: jax.Array, owners: jax.Array, real: jax.Array) -> PairSums:
+    """Only the first `real` particles count; the rest are padding."""
     own = scores[jnp.arange(len(scores)), jnp.clip(owners, 0, CHUNK - 1)]
-    others = jnp.where(owners[:, None] == jnp.arange(CHUNK), -jnp.inf, scores)
+    own = jnp.where((owners >= 0) & (owners < CHUNK), own, -jnp.inf)
+    index = jnp.arange(CHUNK)
+    others = jnp.where((owners[:, None] == index) | (index >= real), -jnp.inf, scores)
     peak = jnp.maximum(others.max(axis=1), _LOWEST)
     # Large terms have cancelled by now, so single precision is enough, and twice as fast.
     logs = jnp.maximum((others - peak[:, None]).astype(jnp.float32), -200)
-    terms = jnp.exp(logs)
-    mass, moment, square = ((terms * each).sum(axis=1) for each in (1, logs, terms))
-    return PairSums(
-        peak, mass, moment, square, jnp.where((owners >= 0) & (owners < CHUNK), own, -jnp.inf)
-    )
+    shares = jnp.exp(logs)
+    mass, moment, square = ((shares * each).sum(axis=1) for each in (1, logs, shares))
+    if terms.shape[1]:  # a narrow posterior's variance is a small difference of these sums
+        mass = shares.astype(float).sum(axis=1)
+    return PairSums(peak, mass, moment, square, own, terms.T @ shares.T.astype(float))
 
 
 @compiled
@@ -145,9 +175,7 @@ def _sample(
     )
 
 
-def _blame(
-    experiment: Experiment, particles: Array, design: Array, outcomes: Array
-) -> LindleyError:
+def _blame(experiment: Scorer, particles: Array, design: Array, outcomes: Array) -> LindleyError:
     scores = compiled(type(experiment).score)(experiment, outcomes, particles, design)
     invalid = np.isnan(scores) | (scores == np.inf)
     return experiment.invalid(particles[invalid.sum(axis=0).argmax()], design)

@@ -8,6 +8,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.estimators.estimate import Estimate
+from lindley.estimators.utility import Utility
 from lindley.model.experiment import Experiment
 
 Draw = Callable[[np.random.Generator, int], Array]
@@ -23,6 +24,7 @@ class Situation:
     draw: Draw  # independent draws, however many
     resample: Draw  # quick draws, which may repeat across calls
     work: float  # a multiplier for sample sizes
+    utility: Utility | None = None  # None for information
 
 
 @runtime_checkable

@@ -1,4 +1,4 @@
-"""One estimate of the EIG from one set of particles.
+"""One estimate of the EIG, or of another utility, from one set of particles.
 
 The EIG is the mean, over outcomes, of the divergence of the posterior from the present belief.
 Each divergence comes from all the particles at once, so few outcomes are needed: every one where
@@ -11,6 +11,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.estimators.pairs import DESIGNS, PairSums, pair_sums, sample_outcomes
+from lindley.estimators.utility import Moments, Utility
 from lindley.model.experiment import Experiment
 
 STRATA = 64
@@ -18,66 +19,89 @@ _LARGEST_GAP = 1e12
 
 
 class Replicate(NamedTuple):
-    """One entry for each design. `lower` and `upper` are bounds in expectation."""
+    """One entry for each design."""
 
     value: Array
-    lower: Array
+    merit: Array  # what a search should raise: free of units, and zero for a useless design
+    correction: Array  # nats by which too few particles bias the plain information
+    lower: Array  # bounds on the information, in expectation
     upper: Array
 
 
 def replicate(
-    seed: int, experiment: Experiment, particles: Array, designs: Array, pool: int, strata: int
+    seed: int,
+    experiment: Experiment,
+    particles: Array,
+    designs: Array,
+    pool: int,
+    strata: int,
+    utility: Utility | None,
 ) -> Replicate:
     """Outcomes are drawn from the first `pool` of the equally weighted `particles`."""
     support, parts = experiment.support(), []
+    moments = Moments(particles) if utility else None
+    terms = moments.terms if moments else None
     for start in range(0, len(designs), DESIGNS):
         group = designs[start : start + DESIGNS]
         if support is None:
             common = np.random.default_rng(seed)
-            parts.append(_stratified(common, experiment, particles, group, pool, strata))
+            sums, shares, correction, gap = _stratified(
+                common, experiment, particles, terms, group, pool, strata
+            )
         else:
-            parts.append(_enumerated(experiment, particles, group, support))
+            sums, shares, correction, gap = _enumerated(
+                experiment, particles, terms, group, support
+            )
+        lower = (shares * _divergence(sums, len(particles))).sum(axis=1)
+        value = merit = lower + correction
+        if utility and moments:
+            value, merit = (shares * np.array(utility.figures(moments, sums))).sum(axis=2)
+        parts.append([value, merit, correction, lower, lower + gap])
     return Replicate(*np.concatenate(parts, axis=1))
 
 
-def _enumerated(experiment: Experiment, particles: Array, designs: Array, support: Array) -> Array:
+_Table = tuple[PairSums, Array, Array, Array]
+"""Each outcome's sums and its probability; each design's correction and its bracket's width."""
+
+
+def _enumerated(
+    experiment: Experiment, particles: Array, terms: Array | None, designs: Array, support: Array
+) -> _Table:
     outcomes = np.broadcast_to(support, (len(designs), *support.shape))
-    sums = pair_sums(experiment, particles, designs, outcomes, np.full(outcomes.shape[:2], -1))
+    sums = pair_sums(
+        experiment, particles, designs, outcomes, np.full(outcomes.shape[:2], -1), terms
+    )
     shares = np.exp(sums.peak) * sums.mass / len(particles)
-    lower = (shares * _divergence(sums, len(particles))).sum(axis=1)
     # To first order in 1 / particles, the plain sum is low by half the chi-squared divergence.
     collisions = sums.square / np.maximum(sums.mass, 1) ** 2 - 1 / len(particles)
     gap = (shares * collisions).sum(axis=1)
-    return np.stack([lower + gap / 2, lower, lower + gap])
+    return sums, shares, gap / 2, gap
 
 
 def _stratified(
     rng: np.random.Generator,
     experiment: Experiment,
     particles: Array,
+    terms: Array | None,
     designs: Array,
     pool: int,
     strata: int,
-) -> Array:
+) -> _Table:
     drawn = sample_outcomes(rng, experiment, particles[:pool], designs)
     edges = _edges(pool, strata)
     ranks = (edges[:-1] + rng.random(strata) * np.diff(edges)).astype(int)
     owners = np.argsort(_ordering(drawn, particles[:pool]), axis=1, kind="stable")[:, ranks]
     outcomes = np.take_along_axis(drawn, owners[:, :, None], axis=1)
-    others = pair_sums(experiment, particles, designs, outcomes, owners)
-    everyone, count = others.with_own(), len(particles)
+    others = pair_sums(experiment, particles, designs, outcomes, owners, terms)
+    everyone = others.with_own(None if terms is None else terms[owners])
     # An outcome's own particle makes the estimate a lower bound; leaving it out, an upper bound.
     with np.errstate(divide="ignore", invalid="ignore"):
-        gaps = (
-            everyone.peak - others.peak + np.log(everyone.mass / others.mass) + np.log1p(-1 / count)
-        )
-    gaps = np.where(everyone.mass > 0, gaps, 0)
+        gaps = everyone.peak - others.peak + np.log(everyone.mass / others.mass)
+    gaps = np.where(everyone.mass > 0, gaps + np.log1p(-1 / len(particles)), 0)
     shares = np.diff(edges) / pool
-    lower = _divergence(everyone, count) @ shares
     # The two biases are equal and opposite while the gap is small. Once the lower bound nears its
     # ceiling, the logarithm of the gap still grows as the information does, and so ranks designs.
-    correction = np.log1p(np.minimum(gaps, _LARGEST_GAP)) @ shares / 2
-    return np.stack([lower + correction, lower, lower + gaps @ shares])
+    return everyone, shares, np.log1p(np.minimum(gaps, _LARGEST_GAP)) @ shares / 2, gaps @ shares
 
 
 def _divergence(sums: PairSums, count: int) -> Array:

@@ -15,18 +15,11 @@ from lindley.errors import LindleyError, ModelError
 MAX_ENUMERATED = 256
 
 
-class Experiment(eqx.Module):
-    """A likelihood or a surrogate, over flat vectors.
+class Scorer(eqx.Module):
+    """Whatever can score outcomes against rows of parameters, over flat vectors.
 
     It is a pytree: learned weights are arguments of compiled programs, so a refit compiles nothing.
     """
-
-    @abstractmethod
-    def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
-        """One outcome for each row of `parameters` (m, p): shape (m, outputs).
-
-        All are NaN if the model is invalid for any row. Loop over it with `lax.map`, not `vmap`.
-        """
 
     @abstractmethod
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
@@ -35,16 +28,27 @@ class Experiment(eqx.Module):
         NaN marks parameters for which the model is invalid.
         """
 
-    def support(self) -> Array | None:
-        """Every outcome, if they are few, the same for all designs, and `score` is normalised."""
-        return None
-
     def invalid(self, parameters: Array, design: Array) -> LindleyError:
         """The error to raise when `score` gives NaN for one parameter vector."""
         return ModelError(
             f"The model cannot be evaluated at the parameters {parameters} and the design "
             f"{design}. Narrow the prior or the design space."
         )
+
+
+class Experiment(Scorer):
+    """A likelihood, or a surrogate that can also draw outcomes at any parameters."""
+
+    @abstractmethod
+    def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        """One outcome for each row of `parameters` (m, p): shape (m, outputs).
+
+        All are NaN if the model is invalid for any row. Loop over it with `lax.map`, not `vmap`.
+        """
+
+    def support(self) -> Array | None:
+        """Every outcome, if they are few, the same for all designs, and `score` is normalised."""
+        return None
 
 
 @final

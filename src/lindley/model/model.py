@@ -8,6 +8,7 @@ from typing import Any, final
 
 from lindley.arrays import Array, Shape
 from lindley.errors import ModelError
+from lindley.model.constraint import FeasibleSet
 from lindley.model.functions import named_arguments
 from lindley.model.likelihood import Likelihood, LikelihoodFunction
 from lindley.model.prior import Prior
@@ -34,6 +35,7 @@ class Model:
             It takes `rng` (a NumPy generator; any Python works) or `key` (JAX code).
         vectorized: The simulator takes and returns arrays with a leading axis of runs.
         summary: Reduces a simulator's outcome to the features that a surrogate learns.
+        constraint: Any Python function of the design variables; true where a design is allowed.
     """
 
     def __init__(
@@ -45,9 +47,11 @@ class Model:
         simulator: Callable[..., Any] | None = None,
         vectorized: bool = False,
         summary: Callable[..., Any] | None = None,
+        constraint: Callable[..., Any] | None = None,
     ) -> None:
         self.prior = Prior(prior)
         self.space = DesignSpace(design)
+        self.feasible = FeasibleSet(self.space, constraint)
         self.copies: Shape = ()
         self.simulator, self.vectorized = simulator, vectorized
         self.summary = None if summary is None else Summary(summary)

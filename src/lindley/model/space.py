@@ -9,7 +9,7 @@ import numpy as np
 from lindley.arrays import Array, Shape
 from lindley.errors import DesignError, ModelError
 from lindley.model.layout import Layout
-from lindley.model.variables import Integer, Schedule, Variable
+from lindley.model.variables import Choice, Integer, Schedule, Variable
 
 
 class DesignSpace:
@@ -69,9 +69,13 @@ class DesignSpace:
         columns = self.layout.split(flat.reshape(math.prod(lead), self.size))
         named = {}
         for name, column in columns.items():
-            distinct, position = np.unique(column, axis=0, return_inverse=True)
-            values = _stacked([self.variables[name].decode(each) for each in distinct])
-            named[name] = values[position.ravel()].reshape(*lead, *values.shape[1:])
+            variable = self.variables[name]
+            if isinstance(variable, Choice):
+                distinct, position = np.unique(column, return_inverse=True)
+                values = _stacked([variable.decode(each) for each in distinct])[position]
+            else:
+                values = column.astype(int if isinstance(variable, Integer) else float)
+            named[name] = values.reshape(*lead, *values.shape[1:])
         return named
 
     def encode_many(self, design: Any, lead: Shape) -> Array:

@@ -4,6 +4,7 @@ Each has a NumPy simulator and, where one exists, a likelihood, which Lindley th
 `black_box=True` leaves the likelihood out.
 """
 
+from lindley.problems.spatial import lake
 from lindley.problems.thesis import TRUTHS, death, death_series, linear, sir
 
-__all__ = ["TRUTHS", "death", "death_series", "linear", "sir"]
+__all__ = ["TRUTHS", "death", "death_series", "lake", "linear", "sir"]

@@ -72,7 +72,8 @@ def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, value
     # Noise scatters parents about the peak, so their mean is nearer to it than they are.
     late = np.array(centres or parents)
     on_faces = np.where(np.abs(parents[0] - 0.5) > 0.47, parents[0].round(), parents[0])
-    return np.vstack([on_faces, late.mean(axis=0), late[-1], parents[:3], runners_up])
+    finalists = [on_faces, late.mean(axis=0), late[-1], parents[:3], runners_up]
+    return landscape.canonical(np.vstack(finalists))
 
 
 def _has_settled(best: Array, values: Array) -> bool:
@@ -85,7 +86,9 @@ def _race(landscape: Landscape, points: Array) -> Array:
     """Repeat until no rival can be better than the leader by enough to matter."""
     points = _best_distinct(landscape, points, np.zeros(len(points)), len(points))
     most = (6 if landscape.dimension == 1 else 96) * landscape.work * landscape.patience
-    values = np.zeros((1, 1)) if len(points) == 1 else landscape.samples(points, 3)
+    values = (
+        np.zeros((1, 1)) if len(points) == 1 else landscape.samples(points, 3 if most < 24 else 6)
+    )
     while True:
         leader = values.mean(axis=0).argmax()
         if len(points) == 1 or len(values) >= most:
@@ -100,6 +103,4 @@ def _race(landscape: Landscape, points: Array) -> Array:
 
 
 def _best_distinct(landscape: Landscape, points: Array, values: Array, count: int) -> Array:
-    ranked = points[np.argsort(-values, kind="stable")]
-    _, first = np.unique(landscape.space.from_unit(ranked), axis=0, return_index=True)
-    return ranked[np.sort(first)[:count]]
+    return landscape.distinct(points[np.argsort(-values, kind="stable")])[:count]

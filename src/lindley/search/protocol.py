@@ -1,32 +1,40 @@
 """What a search is given, and what it must offer."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.errors import OptionError
+from lindley.model.constraint import FeasibleSet
 from lindley.model.space import DesignSpace
 
 
+@dataclass
 class Landscape:
-    """A noisy function on the unit cube, whose points stand for `copies` designs end to end."""
+    """A noisy function on the unit cube, whose points stand for `copies` designs end to end.
 
-    def __init__(
-        self,
-        objective: Callable[[Array, int], Array],
-        space: DesignSpace,
-        copies: int,
-        landmarks: Array,
-        work: float,
-        patience: float = 1,
-    ) -> None:
-        self._objective, self.space, self.copies = objective, space, copies
-        self.dimension = space.size * copies
-        self.landmarks = landmarks  # (n, dimension): points near which the best may lie
-        self.work = work  # a multiplier for the number of evaluations
-        self.patience = patience  # and a further one for telling close rivals apart
-        self.evaluations = 0
+    A point that the constraint bars stands for a nearby one that it allows.
+    """
+
+    objective: Callable[[Array, int], Array]
+    feasible: FeasibleSet
+    copies: int
+    landmarks: Array  # (n, dimension): points near which the best may lie
+    work: float = 1  # a multiplier for the number of evaluations
+    patience: float = 1  # and a further one for telling close rivals apart
+    limit: int | None = None  # the evaluations that a budget pays for
+    evaluations: int = 0
+
+    @property
+    def space(self) -> DesignSpace:
+        return self.feasible.space
+
+    @property
+    def dimension(self) -> int:
+        return self.space.size * self.copies
 
     def __call__(self, points: Array, repeats: int = 1) -> Array:
         """The mean of `repeats` noisy values at each point."""
@@ -34,15 +42,38 @@ class Landscape:
 
     def samples(self, points: Array, repeats: int) -> Array:
         """Noisy values (repeats, points). Within a repeat, points share much of their noise."""
-        designs, position = np.unique(self.space.from_unit(points), axis=0, return_inverse=True)
+        allowed = self.space.from_unit(self.feasible.repaired(points))
+        designs, position = np.unique(allowed, axis=0, return_inverse=True)
+        self.reserve(len(designs))
         self.evaluations += len(designs)
-        return self._objective(designs, repeats)[:, position.ravel()]
+        return self.objective(designs, repeats)[:, position.ravel()]
+
+    def estimates(self, points: Array) -> tuple[Array, Array]:
+        """Values good enough to score each point only once, and their variances."""
+        values = self.samples(points, max(8, int((16 if self.dimension == 1 else 64) * self.work)))
+        return values.mean(axis=0), values.var(axis=0, ddof=1) / len(values)
+
+    def reserve(self, count: int) -> None:
+        """Refuse, before anything is spent on them, evaluations that the budget cannot pay for."""
+        if self.limit is not None and self.evaluations + count > self.limit:
+            raise OptionError(
+                f"The search needs {self.evaluations + count} evaluations, and the budget pays for "
+                f"{self.limit} with this surrogate. Raise budget=, or give the search fewer "
+                "evaluations or the surrogate fewer particles and simulations."
+            )
 
     def canonical(self, points: Array) -> Array:
-        """One form for points that mean the same, so that averages of good points are good."""
-        copies = self.space.in_order(np.clip(points, 0, 1)).reshape(len(points), self.copies, -1)
+        """Allowed, and in one form for all that mean the same, so that good points average well."""
+        copies = self.space.in_order(self.feasible.repaired(points)).reshape(
+            len(points), self.copies, -1
+        )
         order = np.argsort(copies[:, :, :1], axis=1, kind="stable")
         return np.take_along_axis(copies, order, axis=1).reshape(points.shape)
+
+    def distinct(self, points: Array) -> Array:
+        """In their order, without those that round to an earlier one's design."""
+        _, first = np.unique(self.space.from_unit(points), axis=0, return_index=True)
+        return points[np.sort(first)]
 
 
 @runtime_checkable

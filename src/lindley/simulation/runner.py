@@ -18,7 +18,7 @@ PILOT = 32
 """The first runs go alone, so that a broken simulator is reported at once and can be replayed."""
 SECOND_PILOT = 256
 """A second short batch, to replay where the first holds too few distinct outcomes to tell much."""
-_BATCH = 4096
+_BATCH = 16384
 
 
 def run(
@@ -30,19 +30,20 @@ def run(
     """
     key = stream(seed, "runs").integers(2**63, size=2, dtype=np.uint64)
     whole = Batch(parameters, designs, key, len(earlier) if earlier else 0)
-    runs, start = earlier, 0
+    parts, layout = ([earlier], earlier.layout) if earlier else ([], None)
+    start = 0
     while start < len(designs):
-        stop = start + {0: PILOT, PILOT: SECOND_PILOT}.get(whole.first + start, _BATCH)
-        part, error = _collect(model, whole.part(slice(start, stop)), runs.layout if runs else None)
-        if not runs and part.crashed.all():
+        position = whole.first + start
+        stop = start + {0: PILOT, PILOT: SECOND_PILOT}.get(position, _BATCH)
+        part, error = _collect(model, whole.part(slice(start, stop)), layout)
+        if position == 0 and part.crashed.all():
             raise SimulatorError(
                 f"The simulator raised {part.errors[-1]} in each of its first {len(part)} runs, "
                 f"for example at {describe_inputs(model, part, -1)}. Correct it and try again."
             ) from error
-        runs, start = runs + part if runs else part, stop
-    if runs is None:
-        raise ValueError("There are no runs to make.")
-    return runs
+        parts.append(part)
+        layout, start = part.layout, stop
+    return Runs.joined(parts)
 
 
 def run_once(model: Model, parameters: Array, design: Array, seed: int) -> Any:

@@ -34,17 +34,17 @@ class Runs:
         """The runs that did not crash, failures included."""
         return self.take(~self.crashed)
 
-    def __add__(self, later: "Runs") -> "Runs":
-        layout = self.layout or later.layout
+    @staticmethod
+    def joined(parts: "list[Runs]") -> "Runs":
+        layout = next((part.layout for part in parts if part.layout), None)
         width = layout.size if layout else 0
         outcomes = [
-            part.outcomes if part.layout else np.full((len(part), width), np.nan)
-            for part in (self, later)
+            part.outcomes if part.layout else np.full((len(part), width), np.nan) for part in parts
         ]
         return Runs(
-            np.concatenate([self.parameters, later.parameters]),
-            np.concatenate([self.designs, later.designs]),
+            np.concatenate([part.parameters for part in parts]),
+            np.concatenate([part.designs for part in parts]),
             np.concatenate(outcomes),
-            np.concatenate([self.errors, later.errors]),
+            np.concatenate([part.errors for part in parts]),
             layout,
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.belief.updating import Widened
-from lindley.model.space import DesignSpace
+from lindley.model.constraint import FeasibleSet
 from lindley.search.sampling import around, spread
 from lindley.surrogates.ensemble import TWIN_SPACING
 
@@ -51,29 +51,31 @@ def with_twins(first: int, parameters: Array, designs: Array) -> tuple[Array, Ar
     return parameters[rows], designs[rows]
 
 
-def anywhere(rng: np.random.Generator, space: DesignSpace, count: int) -> Array:
-    return space.from_unit(spread(rng, count, space.size))
+def anywhere(rng: np.random.Generator, feasible: FeasibleSet, count: int) -> Array:
+    return _allowed(feasible, spread(rng, count, feasible.space.size))
 
 
 def promising(
-    rng: np.random.Generator, space: DesignSpace, points: Array, values: Array, count: int
+    rng: np.random.Generator, feasible: FeasibleSet, points: Array, values: Array, count: int
 ) -> Array:
     """Designs near those `points` of the unit cube whose `values` come close to the best."""
     weights = np.exp((values - values.max()) / (0.07 * abs(values.max()) + 1e-9))
     chosen = points[rng.choice(len(points), size=count, p=weights / weights.sum())]
-    return space.from_unit(around(rng, chosen.reshape(-1, space.size), count, 0.01, 0.15))
+    return _allowed(
+        feasible, around(rng, chosen.reshape(-1, feasible.space.size), count, 0.01, 0.15)
+    )
 
 
 def at_told(
-    rng: np.random.Generator, space: DesignSpace, told: Array, new: int, count: int
+    rng: np.random.Generator, feasible: FeasibleSet, told: Array, new: int, count: int
 ) -> Array:
     """Mostly the designs that the posterior rests on, and the rest where the next one may be."""
     newest, older, near = (int(share * count) for share in (0.35, 0.25, 0.2))
     parts = [
         rng.choice(told[-new:], newest),
         rng.choice(told, older),
-        space.from_unit(around(rng, space.to_unit(told), near, 0.003, 0.2)),
-        anywhere(rng, space, count - newest - older - near),
+        _allowed(feasible, around(rng, feasible.space.to_unit(told), near, 0.003, 0.2)),
+        anywhere(rng, feasible, count - newest - older - near),
     ]
     return rng.permutation(np.vstack(parts))
 
@@ -86,3 +88,8 @@ def within_support(rng: np.random.Generator, widened: Widened, count: int) -> Ar
         allowed = points.values[np.isfinite(points.log_prior)]
         found = np.vstack([found, allowed]) if len(found) else allowed
     return found[:count]
+
+
+def _allowed(feasible: FeasibleSet, points: Array) -> Array:
+    """A simulator may not work where the constraint bars a design, so it is never run there."""
+    return feasible.space.from_unit(feasible.repaired(points, halvings=3))

@@ -1,7 +1,6 @@
 """Simulator runs, kept in the store so that none is paid for twice."""
 
 import logging
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -46,7 +45,7 @@ class Bank:
         self._model, self._seed, self._store = model, seed, store
         batches = [archive.loads(data, _Batch).runs() for data in store.runs()] if store else []
         self._replayable = PILOT + sum(min(len(each), SECOND_PILOT) for each in batches[1:2])
-        self.stored: Runs | None = reduce(Runs.__add__, batches) if batches else None
+        self.stored: Runs | None = Runs.joined(batches) if batches else None
 
     def extend(self, earlier: Runs | None, parameters: Array, designs: Array) -> Runs:
         """`earlier`, then runs at these inputs. An interrupted step finds its runs again here."""

@@ -17,9 +17,9 @@ from lindley.model.likelihood import Likelihood
 from lindley.model.model import Model
 from lindley.model.outcomes import as_outcome, flattened
 from lindley.study import archive
-from lindley.study.inference import Inference
 from lindley.study.options import Options
 from lindley.study.record import Observation
+from lindley.study.scored import Scored
 from lindley.study.store import Store
 
 _PARTICLES = 8192
@@ -36,7 +36,7 @@ class _Snapshot(NamedTuple):
 
 
 @final
-class Exact(Inference):
+class Exact(Scored):
     def __init__(
         self, model: Model, likelihood: Likelihood, options: Options, store: Store | None
     ) -> None:
@@ -143,6 +143,6 @@ class Exact(Inference):
                 a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=1e-6) for a, b in pairs
             ):
                 return saved._replace(designs=designs, outcomes=outcomes)
-        self._store.forget(_CACHE, runs=False)
+        self._store.forget(_CACHE)
         self._notice_change()
         return None

@@ -5,24 +5,32 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from lindley import estimators, search, surrogates
+from lindley import estimators
 from lindley.errors import OptionError
+from lindley.estimators.utility import MAX_PARAMETERS, Precision, Utility, Variance
 from lindley.model.model import Model
+from lindley.search import Auto, Bayesian, Grid, Random, Search
 from lindley.seeds import checked_seed
+from lindley.surrogates import ABC, LFIRE, Neural, Pointwise, Synthetic
 
-MIN_BUDGET, MAX_BUDGET = 500, 5_000_000
+MIN_BUDGET, MAX_NEURAL_BUDGET = 500, 5_000_000
+MAX_TOGETHER = 64
+"""The most experiments that `horizon` and `ask_batch` plan together."""
 
 _WORK = {"realtime": 0.25, "standard": 1.0, "thorough": 4.0}
+_UTILITIES = {"information": None, "precision": Precision(), "variance": Variance()}
 _ESTIMATORS = {"auto": estimators.Auto}
-_SEARCHES = {"auto": search.Auto}
-_SURROGATES = {"neural": surrogates.Neural}
+_SEARCHES = {"auto": Auto, "grid": Grid, "random": Random, "bayesian": Bayesian}
+_SURROGATES = {"neural": Neural, "lfire": LFIRE, "synthetic": Synthetic, "abc": ABC}
 
 
 @dataclass(frozen=True)
 class Options:
+    utility: Utility | None  # None: information
     estimator: estimators.Estimator
-    search: search.Search
-    surrogate: surrogates.Neural | None  # None: use the likelihood itself
+    surrogate: Neural | Pointwise | None  # None: use the likelihood itself
+    search: Search
+    horizon: int | None
     budget: int | None
     work: float  # a multiplier for sample sizes
     seed: int
@@ -30,36 +38,60 @@ class Options:
     @staticmethod
     def resolve(
         model: Model,
-        *,
+        utility: Any,
         estimator: Any,
         surrogate: Any,
-        search_: Any,
         budget: Any,
         effort: Any,
         seed: Any,
+        search: Any = "auto",
+        horizon: Any = None,
     ) -> "Options":
         """Check what a user gave, and turn names into methods."""
         if not isinstance(model, Model):
             raise OptionError(f"The model is {model!r}. Give an ly.Model.")
-        if not isinstance(effort, str) or effort not in _WORK:
-            raise OptionError(f"effort={effort!r} is not known. Use one of {list(_WORK)}.")
-        if budget is not None and not (_is_whole(budget) and MIN_BUDGET <= budget <= MAX_BUDGET):
-            raise OptionError(
-                f"budget={budget!r} cannot be used. Give a whole number of simulator runs from "
-                f"{MIN_BUDGET} to {MAX_BUDGET:,}."
-            )
         if surrogate == "auto":
-            surrogate = "neural" if model.likelihood is None else None
+            surrogate = Neural() if model.likelihood is None else None
+        else:
+            surrogate = _method("surrogate", surrogate, _SURROGATES, Neural | Pointwise)
+        if isinstance(surrogate, Pointwise):
+            if estimator != "auto":
+                raise OptionError(
+                    f"The {surrogate.name} surrogate scores only its own particles, so it brings "
+                    "its own estimator. Leave estimator= out, or use surrogate='neural'."
+                )
+            # Each evaluation costs many runs, so the search must make do with few.
+            search = Bayesian() if search == "auto" else search
+        if _named("utility", utility, _UTILITIES) and model.prior.layout.size > MAX_PARAMETERS:
+            raise OptionError(
+                f"utility={utility!r} takes at most {MAX_PARAMETERS} parameters, and the model has "
+                f"{model.prior.layout.size}. Use utility='information'."
+            )
+        most = MAX_NEURAL_BUDGET if isinstance(surrogate, Neural) else 10**15
         return Options(
+            _UTILITIES[utility],
             _method("estimator", estimator, _ESTIMATORS, estimators.Estimator),
-            _method("search", search_, _SEARCHES, search.Search),
-            None
-            if surrogate is None and model.likelihood
-            else _method("surrogate", surrogate, _SURROGATES, surrogates.Neural),
-            None if budget is None else int(budget),
-            _WORK[effort],
+            surrogate,
+            _method("search", search, _SEARCHES, Search),
+            None if horizon is None else counted("horizon", horizon, 1, MAX_TOGETHER),
+            None if budget is None else counted("budget", budget, MIN_BUDGET, most),
+            _named("effort", effort, _WORK),
             checked_seed(seed),
         )
+
+
+def counted(option: str, value: Any, least: int, most: int) -> int:
+    if not (_is_whole(value) and least <= value <= most):
+        raise OptionError(
+            f"{option}={value!r} cannot be used. Give a whole number from {least} to {most:,}."
+        )
+    return int(value)
+
+
+def _named(option: str, given: Any, known: Mapping[str, Any]) -> Any:
+    if not isinstance(given, str) or given not in known:
+        raise OptionError(f"{option}={given!r} is not known. Use one of {list(known)}.")
+    return known[given]
 
 
 def _method(option: str, given: Any, named: Mapping[str, Callable[[], Any]], kind: Any) -> Any:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from lindley.study.inference import Inference
 from lindley.study.options import Options
 from lindley.study.simulated import Simulated
 from lindley.study.store import Store
+from lindley.study.weighted import Weighted
+from lindley.surrogates import Pointwise
 
 logger = logging.getLogger("lindley")
 
@@ -31,16 +33,20 @@ class Plan:
         design: A plain dict.
         eig: From fresh draws, so it is free of the luck that made the design win.
         evaluations: How many times the search scored a design.
+        later: With a horizon, the designs that would follow if nothing were learnt meanwhile.
     """
 
     design: dict[str, Any]
     eig: Estimate
     evaluations: int
+    later: list[dict[str, Any]]
 
 
 def inference_for(
     model: Model, options: Options, store: Store | None, only: Array | None = None
 ) -> Inference:
+    if isinstance(options.surrogate, Pointwise):
+        return Weighted(model, options.surrogate, options, store)
     if options.surrogate is not None:
         return Simulated(model, options.surrogate, options, store, only)
     if model.likelihood is None:
@@ -63,23 +69,42 @@ def estimate(inference: Inference, designs: Array) -> Estimate:
     return inference.estimate(rng, designs)
 
 
-def best_design(inference: Inference) -> tuple[Array, int]:
-    """The flat design, and the number of evaluations that it took."""
+class Suggestion(NamedTuple):
+    designs: Array  # a row for each design of the model, the one to run first at the top
+    evaluations: int
+
+
+def suggest(inference: Inference, count: int) -> Suggestion:
+    """The best `count` designs to run together."""
     model, options, told = inference.model, inference.options, inference.told_designs
-    rng = stream(options.seed, "ask", len(told))
-    recent = told[len(told) - min(len(told) // model.copy_count, 8) * model.copy_count :]
-    landmarks = model.space.to_unit(recent).reshape(-1, model.copy_count * model.space.size)
-    objective = inference.objective(rng, model.copy_count)
+    rng, copies = stream(options.seed, "ask", len(told)), count * model.copy_count
+    model.feasible.repaired(np.zeros((1, model.space.size)))  # refuses an empty set before any runs
+    recent = told[len(told) - min(len(told) // copies, 8) * copies :]
+    landmarks = model.space.to_unit(recent).reshape(-1, copies * model.space.size)
+    objective = inference.objective(rng, copies)
     logger.info("Searching for the best design")
     # Beside the cost of fitting a surrogate, a longer search in one dimension is free.
     patience = 4 if options.surrogate and landmarks.shape[1] == 1 else 1
+    limit = inference.evaluation_limit(copies)
     landscape = Landscape(
-        objective, model.space, model.copy_count, landmarks, options.work, patience
+        objective, model.feasible, copies, landmarks, options.work, patience, limit
     )
-    point = options.search.maximize(rng, landscape)
-    return model.space.from_unit(np.clip(point, 0, 1)), landscape.evaluations
+    point = model.feasible.repaired(options.search.maximize(rng, landscape))
+    return Suggestion(model.space.from_unit(point).reshape(count, -1), landscape.evaluations)
 
 
-def plan(inference: Inference, design: Array, evaluations: int) -> Plan:
-    eig = estimate(inference, design[None])[0]
-    return Plan(inference.model.decode_design(design), eig, evaluations)
+def look_ahead(inference: Inference, remaining: int) -> Suggestion:
+    """Plan all remaining experiments, and put first the one that alone would teach most."""
+    designs, evaluations = suggest(inference, remaining)
+    if remaining > 1:
+        rng = stream(inference.options.seed, "order", len(inference.told_designs))
+        alone = inference.objective(rng, inference.model.copy_count)(designs, 8).mean(axis=0)
+        designs = designs[np.argsort(-alone, kind="stable")]
+    return Suggestion(designs, evaluations)
+
+
+def plan(inference: Inference, suggestion: Suggestion) -> Plan:
+    first, *later = map(inference.model.decode_design, suggestion.designs)
+    return Plan(
+        first, estimate(inference, suggestion.designs[:1])[0], suggestion.evaluations, later
+    )

@@ -16,15 +16,16 @@ from lindley.simulation.runner import run_once
 from lindley.study import planning
 from lindley.study.options import Options
 from lindley.study.planning import Plan
-from lindley.surrogates import Neural
+from lindley.surrogates import Neural, Pointwise
 
 
 def eig(
     model: Model,
     design: Mapping[str, Any] | Sequence[Mapping[str, Any]],
     *,
+    utility: str = "information",
     estimator: str | Estimator = "auto",
-    surrogate: str | Neural = "auto",
+    surrogate: str | Neural | Pointwise = "auto",
     budget: int | None = None,
     effort: str = "standard",
     seed: int = 0,
@@ -33,15 +34,7 @@ def eig(
 
     The options are those of `Study`. A simulator's runs are all spent at the designs given.
     """
-    options = Options.resolve(
-        model,
-        estimator=estimator,
-        surrogate=surrogate,
-        search_="auto",
-        budget=budget,
-        effort=effort,
-        seed=seed,
-    )
+    options = Options.resolve(model, utility, estimator, surrogate, budget, effort, seed)
     rows = planning.design_rows(model, design)
     inference = planning.inference_for(model, options, None, rows.reshape(-1, model.space.size))
     found = planning.estimate(inference, rows)
@@ -52,24 +45,17 @@ def optimize(
     model: Model,
     *,
     search: str | Search = "auto",
+    utility: str = "information",
     estimator: str | Estimator = "auto",
-    surrogate: str | Neural = "auto",
+    surrogate: str | Neural | Pointwise = "auto",
     budget: int | None = None,
     effort: str = "standard",
     seed: int = 0,
 ) -> Plan:
     """The design with the most expected information. The options are those of `Study`."""
-    options = Options.resolve(
-        model,
-        estimator=estimator,
-        surrogate=surrogate,
-        search_=search,
-        budget=budget,
-        effort=effort,
-        seed=seed,
-    )
+    options = Options.resolve(model, utility, estimator, surrogate, budget, effort, seed, search)
     inference = planning.inference_for(model, options, None)
-    return planning.plan(inference, *planning.best_design(inference))
+    return planning.plan(inference, planning.suggest(inference, 1))
 
 
 def simulate(

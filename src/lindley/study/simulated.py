@@ -14,21 +14,20 @@ from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import Widened, rebuild, update
 from lindley.diagnostics.finding import Finding
 from lindley.diagnostics.simulator import crash_findings, crashes_near, fit_findings
-from lindley.diagnostics.surprise import why_implausible
-from lindley.errors import DesignError, OutcomeError, SimulatorError
+from lindley.diagnostics.surprise import surprising, why_implausible
+from lindley.errors import DesignError
 from lindley.estimators import Estimate
 from lindley.model.experiment import Experiment
 from lindley.model.layout import Layout, describe
 from lindley.model.model import Model
-from lindley.model.outcomes import Failed, flattened
 from lindley.search.sampling import spread
-from lindley.simulation.runner import PILOT, features, run
+from lindley.simulation.runner import PILOT
 from lindley.simulation.runs import Runs
 from lindley.study import allocation, archive
-from lindley.study.bank import Bank
-from lindley.study.inference import Inference
+from lindley.study.black_box import BlackBox
 from lindley.study.options import Options
 from lindley.study.record import Observation
+from lindley.study.scored import Scored
 from lindley.study.store import Store
 from lindley.surrogates.neural import Fit, Neural
 
@@ -51,9 +50,7 @@ class _Snapshot(NamedTuple):
 
 
 @final
-class Simulated(Inference):
-    """`only` lists the designs of a one-off question: all runs are then spent at those."""
-
+class Simulated(Scored):
     def __init__(
         self,
         model: Model,
@@ -63,14 +60,14 @@ class Simulated(Inference):
         only: Array | None = None,
     ) -> None:
         super().__init__(model, options, store)
-        self._surrogate, self._only = surrogate, only
+        self._surrogate = surrogate
+        self._box = BlackBox(model, options.seed, self._store, only, self._notice_change)
         self._allowance = allocation.Allowance(options.budget, options.work, store is not None)
         self._present: _Snapshot | None = None
-        self._opened: Bank | None = None
         self._warned: set[str] = set()
 
     def follow(self, record: Sequence[Observation]) -> None:
-        self._open()
+        self._restore()
         while record and self._state.taken < len(record):
             before = len(self._state.surprises)
             self._commit(self._after(record[self._state.taken]))
@@ -78,18 +75,7 @@ class Simulated(Inference):
                 finding.warn()
 
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
-        designs, _ = self._rows(new)
-        # A mistyped design could crash every later round, so it is tried before it is stored.
-        if (outside := self._unexplored(designs, None)).any():
-            parameters = self.model.prior.draw(self._stream("trial"), allocation.TRIAL_RUNS).values
-            trials = np.resize(designs[outside], (len(parameters), designs.shape[1]))
-            try:
-                run(self.model, parameters, trials, self.options.seed)
-            except SimulatorError as error:
-                raise DesignError(
-                    f"The observation {new} is not stored: its design lies outside the design "
-                    f"space, and cannot be simulated. {error}"
-                ) from error
+        self._box.vet(new, self._layout())
 
     def belief(self) -> Belief:
         return self._present.belief if self._present else self._prior_belief(_PARTICLES)
@@ -108,7 +94,7 @@ class Simulated(Inference):
     def runs(self) -> Runs:
         """Those behind the present surrogate."""
         count = self._state.run_count
-        return self._pilot_or_more().take(slice(count))
+        return self._box.runs().take(slice(count))
 
     def findings(self) -> list[Finding]:
         state = self._state
@@ -119,7 +105,7 @@ class Simulated(Inference):
 
     def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
         singles = designs.reshape(-1, self.model.space.size)
-        if self._only is None and (outside := self._unexplored(singles, self.runs)).any():
+        if self._box.only is None and (outside := self._box.unexplored(singles, self.runs)).any():
             raise DesignError(
                 f"The design {describe(self.model.space.decode(singles[outside.argmax()]))} lies "
                 "outside the design space, where the surrogate has no runs. Widen the design "
@@ -127,12 +113,12 @@ class Simulated(Inference):
             )
         estimate = super().estimate(rng, designs)
         state, held_out = self._state, self._state.fit.assessment
+        own_error = np.hypot(held_out.missed, held_out.invented) * len(singles) / len(designs)
+        if self.options.utility:  # a nat of information is a factor of e squared in a variance
+            own_error *= 2 * estimate.value
         return replace(
             estimate,
-            stderr=np.hypot(
-                estimate.stderr,
-                np.hypot(held_out.missed, held_out.invented) * len(singles) / len(designs),
-            ),
+            stderr=np.hypot(estimate.stderr, own_error),
             lower=None,  # they bound the surrogate's EIG, not the simulator's
             upper=None,
             method=f"neural, {estimate.method}",
@@ -142,7 +128,7 @@ class Simulated(Inference):
 
     @property
     def _state(self) -> _Snapshot:
-        self._open()
+        self._restore()
         return self._present or self._commit(self._opening())
 
     def _commit(self, state: _Snapshot) -> _Snapshot:
@@ -157,65 +143,45 @@ class Simulated(Inference):
         return state
 
     def _doubts(self, state: _Snapshot) -> list[Finding]:
-        runs = self._pilot_or_more().take(slice(state.run_count))
+        runs = self._box.runs().take(slice(state.run_count))
         return crash_findings(self.model, runs) + fit_findings(state.fit.assessment)
 
-    def _open(self) -> Bank:
-        """Load what was stored, unless the model no longer behaves as it did then."""
-        if self._opened is None:
-            bank, store = Bank(self.model, self.options.seed, self._store), self._store
-            if store and not bank.replays(*self._pilot_inputs()):
-                store.forget(_CACHE, runs=True)
-                bank.stored = None
-                self._notice_change()
-            if bank.stored and (saved := self._cached(_CACHE, _Snapshot)):
-                self._present = saved if saved.run_count <= len(bank.stored) else None
-            self._opened = bank
-        return self._opened
-
-    def _pilot_inputs(self) -> tuple[Array, Array]:
-        return self._prior_inputs(self._stream("pilot"), 0, PILOT)
-
-    def _pilot_or_more(self) -> Runs:
-        bank = self._open()
-        return bank.stored or bank.extend(None, *self._pilot_inputs())
-
-    def _prior_inputs(
-        self, rng: np.random.Generator, first: int, count: int
-    ) -> tuple[Array, Array]:
-        if self._only is None:
-            designs = allocation.anywhere(rng, self.model.space, count)
-        else:
-            designs = rng.permutation(
-                np.resize(rng.permutation(self._only), (count, self._only.shape[1]))
-            )
-        return allocation.with_twins(first, self.model.prior.draw(rng, count).values, designs)
+    def _restore(self) -> None:
+        if self._present is None and (runs := self._box.bank.stored):
+            saved = self._cached(_CACHE, _Snapshot)
+            self._present = saved if saved and saved.run_count <= len(runs) else None
 
     def _opening(self) -> _Snapshot:
         """Learn the whole design space, then spend the rest of the runs on its better parts."""
         rng, total, space = self._stream("opening"), self._allowance.opening, self.model.space
-        runs, belief = self._pilot_or_more().take(slice(PILOT)), self._prior_belief(_PARTICLES)
-        shares = [1.0] if self._only is not None else [0.4, 0.7, 1.0]
+        runs, belief = self._box.runs().take(slice(PILOT)), self._prior_belief(_PARTICLES)
+        shares = [1.0] if self._box.only is not None else [0.4, 0.7, 1.0]
         broad, *later = (int(share * total) for share in shares)
-        runs = self._open().extend(runs, *self._prior_inputs(rng, PILOT, broad - PILOT))
+        runs = self._box.bank.extend(runs, *self._box.prior_inputs(rng, PILOT, broad - PILOT))
         fit = self._fitted(rng, runs, 0, None)
         for reached in later:
-            copies, count = self.model.copy_count, reached - len(runs)
+            copies, count = self.model.copy_count * (self.options.horizon or 1), reached - len(runs)
             situation = self._situation(fit.members, len(fit.code.kept), belief, copies)
             points = spread(rng, min(48 * space.size * copies, 256), space.size * copies)
+            points = self.model.feasible.repaired(points)
             objective = _avoiding_crashes(
                 self.model, runs, estimators.Auto().objective(rng, situation)
             )
             values = objective(space.from_unit(points), 1)[0]
-            designs = allocation.promising(rng, space, points, values, count)
+            designs = allocation.promising(rng, self.model.feasible, points, values, count)
             parameters = self.model.prior.draw(rng, count).values
-            runs = self._open().extend(runs, *allocation.with_twins(len(runs), parameters, designs))
+            runs = self._box.bank.extend(
+                runs, *allocation.with_twins(len(runs), parameters, designs)
+            )
             fit = self._fitted(rng, runs, 0, fit)
         return _Snapshot(0, 0, len(runs), fit, belief, runs.designs[:0], runs.outcomes[:0], [])
 
     def _after(self, observation: Observation) -> _Snapshot:
         before, runs, prior = self._state, self.runs, self.model.prior
-        rng, (designs, outcomes) = self._stream("tell", before.taken), self._rows(observation)
+        rng, (designs, outcomes) = (
+            self._stream("tell", before.taken),
+            self._box.rows(observation, self._layout()),
+        )
         new = _likelihood(before.fit, designs, outcomes)
         state = before._replace(
             taken=before.taken + 1,
@@ -223,20 +189,15 @@ class Simulated(Inference):
             designs=np.vstack([before.designs, designs]),
             outcomes=np.vstack([before.outcomes, outcomes]),
         )
-        outside = self._unexplored(designs, runs)
+        outside = self._box.unexplored(designs, runs)
         if state.taken <= _ALWAYS_REFINED or 8 * state.taken >= 9 * state.refined or outside.any():
             state, runs = self._refined(
                 rng, state, runs, len(designs) * (state.taken - state.refined)
             )
         for design, outcome in zip(designs, outcomes, strict=True):
             if reason := why_implausible(rng, state.fit, runs, state.belief, design, outcome):
-                message = (
-                    f"Observation {observation.id!r} ({observation}) is stored, but {reason}. "
-                    "Check the value and its units, the prior's range and the simulator."
-                )
-                return state._replace(
-                    surprises=[*state.surprises, Finding("surprising-outcome", message)]
-                )
+                finding = surprising(observation.id, str(observation), reason)
+                return state._replace(surprises=[*state.surprises, finding])
         return state
 
     def _refined(
@@ -246,9 +207,9 @@ class Simulated(Inference):
         prior, fit, belief = self.model.prior, state.fit, state.belief
         for count in self._allowance.stages(state.taken - 1):
             widened, first = Widened(rng, belief, prior), len(runs)
-            designs = allocation.at_told(rng, self.model.space, state.designs, new, count)
+            designs = allocation.at_told(rng, self.model.feasible, state.designs, new, count)
             parameters = allocation.within_support(rng, widened, count)
-            runs = self._open().extend(runs, *allocation.with_twins(first, parameters, designs))
+            runs = self._box.bank.extend(runs, *allocation.with_twins(first, parameters, designs))
             fit = self._fitted(rng, runs, first, fit)
             logger.info("Updating the posterior")
             belief = rebuild(rng, belief, prior, _likelihood(fit, state.designs, state.outcomes))
@@ -258,29 +219,12 @@ class Simulated(Inference):
             refined=state.taken, run_count=len(runs), fit=fit, belief=belief
         ), runs
 
-    def _unexplored(self, designs: Array, runs: Runs | None) -> Array:
-        """Whether each design lies beyond both the design space and the `runs`."""
-        corners = self.model.space.from_unit(np.repeat([[0.0], [1.0]], designs.shape[1], axis=1))
-        known = np.vstack([corners, runs.designs]) if runs else corners
-        low, high = known.min(axis=0), known.max(axis=0)
-        return np.asarray((np.abs(designs - (low + high) / 2) > 0.51 * (high - low)).any(axis=1))
-
     def _fitted(self, rng: np.random.Generator, runs: Runs, focus: int, earlier: Fit | None) -> Fit:
         logger.info("Fitting the surrogate to %s runs", f"{len(runs):,}")
         return self._surrogate.fit(rng, runs, self.model.space, focus, earlier)
 
-    def _rows(self, observation: Observation) -> tuple[Array, Array]:
-        layout = self._pilot_or_more().layout or self.runs.layout or Layout({})
-        designs, outcomes = observation.design_rows(self.model), []
-        for design, result in zip(designs, observation.results(), strict=True):
-            outcome = features(self.model, result, design)
-            if outcome is Failed and result is not Failed and not self.model.summary:
-                raise OutcomeError(
-                    f"The outcome {observation} is partly NaN or infinite. Tell every number, or "
-                    "ly.Failed if the experiment gave no result."
-                )
-            outcomes.append(flattened(outcome, layout))
-        return designs, np.array(outcomes)
+    def _layout(self) -> Layout:
+        return self._box.runs().layout or self.runs.layout or Layout({})
 
 
 def _avoiding_crashes(

@@ -95,10 +95,11 @@ class Store:
             self._connection.execute("DELETE FROM runs WHERE first >= ?", (first,))
             self._connection.execute("INSERT INTO runs VALUES (?, ?)", (first, data))
 
-    def forget(self, name: str, *, runs: bool) -> None:
+    def forget(self, name: str | None = None) -> None:
+        """Drop one entry of the cache, or else all of it and the runs too."""
         with self._explained(), self._transaction():
-            self._connection.execute("DELETE FROM cache WHERE name = ?", (name,))
-            if runs:
+            self._connection.execute("DELETE FROM cache WHERE name = coalesce(?, name)", (name,))
+            if name is None:
                 self._connection.execute("DELETE FROM runs")
 
     def _rows(self, query: str, *values: object) -> list[Any]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, final
 
-from lindley.arrays import Array
 from lindley.belief.posterior import Posterior
 from lindley.diagnostics.finding import Finding
 from lindley.errors import LindleyError, OutcomeError
@@ -15,11 +14,11 @@ from lindley.model.model import Model
 from lindley.search import Search
 from lindley.study import planning
 from lindley.study.inference import Inference
-from lindley.study.options import Options
-from lindley.study.planning import Plan
+from lindley.study.options import MAX_TOGETHER, Options, counted
+from lindley.study.planning import Plan, Suggestion
 from lindley.study.record import Id, Observation, table
 from lindley.study.store import Store
-from lindley.surrogates import Neural
+from lindley.surrogates import Neural, Pointwise
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,6 +33,9 @@ class Study:
     Args:
         model: The prior, the design space, and a likelihood or a simulator.
         path: A file that keeps the study. An existing one resumes; none keeps it in memory.
+        horizon: The total number of observations. Those that remain are then planned together.
+        utility: "information", "precision" (one over the determinant of the posterior
+            covariance) or "variance" (the sum of the posterior variances, which is minimised).
         estimator: How the EIG is estimated.
         surrogate: What stands in for a likelihood. "auto" uses the model's own if it has one.
         search: How the best design is found.
@@ -47,8 +49,10 @@ class Study:
         model: Model,
         path: str | os.PathLike[str] | None = None,
         *,
+        horizon: int | None = None,
+        utility: str = "information",
         estimator: str | Estimator = "auto",
-        surrogate: str | Neural = "auto",
+        surrogate: str | Neural | Pointwise = "auto",
         search: str | Search = "auto",
         budget: int | None = None,
         effort: str = "standard",
@@ -56,12 +60,14 @@ class Study:
     ) -> None:
         options = Options.resolve(
             model,
-            estimator=estimator,
-            surrogate=surrogate,
-            search_=search,
-            budget=budget,
-            effort=effort,
-            seed=0 if seed is None else seed,
+            utility,
+            estimator,
+            surrogate,
+            budget,
+            effort,
+            0 if seed is None else seed,
+            search,
+            horizon,
         )
         self.model = model
         self._store = Store(path)
@@ -69,15 +75,20 @@ class Study:
         self._inference = planning.inference_for(model, options, self._store)
         self._record: list[Observation] = []
         self._by_id: dict[Id, Observation] = {}
-        self._suggested: tuple[int, Array, int] | None = None
+        self._suggested: tuple[int, Suggestion] | None = None
 
     def ask(self) -> dict[str, Any]:
         """The design to run next. Asking again before a `tell` gives the same answer."""
-        return self.model.decode_design(self._suggestion()[0])
+        return self.model.decode_design(self._suggestion().designs[0])
+
+    def ask_batch(self, n: int) -> list[dict[str, Any]]:
+        """`n` designs chosen together, to run before seeing any of their outcomes."""
+        count = counted("n", n, 1, MAX_TOGETHER)
+        return list(map(self.model.decode_design, planning.suggest(self._current(), count).designs))
 
     def plan(self) -> Plan:
         """The design that `ask` gives, with its expected information gain."""
-        return planning.plan(self._current(), *self._suggestion())
+        return planning.plan(self._current(), self._suggestion())
 
     def tell(self, design: Mapping[str, Any], outcome: Any, id: Id | None = None) -> Id:
         """Record what was really done, suggested or not, and what was seen.
@@ -130,13 +141,14 @@ class Study:
         """Reasons to doubt the results; empty where all is well."""
         return self._current().findings()
 
-    def _suggestion(self) -> tuple[Array, int]:
+    def _suggestion(self) -> Suggestion:
         inference = self._current()
         if self._suggested is None or self._suggested[0] != len(self._record):
             if self._suggested is None:
                 inference.prepare()
-            self._suggested = len(self._record), *planning.best_design(inference)
-        return self._suggested[1:]
+            remaining = max((inference.options.horizon or 0) - len(self._record), 1)
+            self._suggested = len(self._record), planning.look_ahead(inference, remaining)
+        return self._suggested[1]
 
     def _current(self) -> Inference:
         self._inference.follow(self._read())

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import final
 
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.errors import OptionError, SimulatorError
+from lindley.errors import OptionError, SimulatorError, check_count
 from lindley.model.space import DesignSpace
 from lindley.networks.density import MixtureNetwork
 from lindley.networks.training import Schedule
@@ -53,10 +52,11 @@ class Neural:
     training: float = 1.0
 
     def __post_init__(self) -> None:
-        sizes = self.members, self.components, self.width
-        whole = all(isinstance(size, Integral) and size > 0 for size in sizes)
-        if not (whole and 2 <= self.members <= FOLDS and self.training > 0):
-            raise OptionError(f"{self} cannot be built. Give positive sizes, and 2 to 8 members.")
+        check_count(self, "members", 2, FOLDS)
+        check_count(self, "components", 1, 64)
+        check_count(self, "width", 4, 1024)
+        if not self.training > 0:
+            raise OptionError(f"Neural has training={self.training}. Give a positive multiplier.")
 
     def fit(
         self,

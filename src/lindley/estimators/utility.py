@@ -1,0 +1,66 @@
+"""Utilities of the posterior's covariance, as alternatives to information."""
+
+from abc import ABC, abstractmethod
+from typing import final
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.estimators.pairs import PairSums
+
+MAX_PARAMETERS = 30
+
+
+class Moments:
+    """The terms that the pair kernel must sum over equally weighted `particles` (m, p)."""
+
+    def __init__(self, particles: Array) -> None:
+        self.spread = np.maximum(particles.std(axis=0), 1e-300)
+        scaled = (particles - particles.mean(axis=0)) / self.spread
+        self._pairs = np.triu_indices(particles.shape[1])
+        self._count = len(particles)
+        self.correlation = scaled.T @ scaled / len(scaled) + 1e-12 * np.eye(len(self.spread))
+        self.terms = np.hstack([scaled, scaled[:, self._pairs[0]] * scaled[:, self._pairs[1]]])
+
+    def covariances(self, sums: PairSums) -> Array:
+        """Each outcome's posterior covariance (..., p, p), in units of the present spread."""
+        size, mass = len(self.spread), np.maximum(sums.mass, 1)
+        means = np.moveaxis(sums.totals / mass, 0, -1)
+        second = np.zeros((*mass.shape, size, size))
+        second[..., *self._pairs] = second[..., *self._pairs[::-1]] = means[..., size:]
+        covariances = second - means[..., :size, None] * means[..., None, :size]
+        # A posterior that rests on a few particles is no narrower than the gaps between them.
+        collisions = (np.maximum(sums.square, 1) / mass**2)[..., None, None]
+        gaps = self._count ** (-2 / size) * collisions * self.correlation
+        return np.asarray(covariances * (1 + collisions) + gaps)
+
+
+class Utility(ABC):
+    name: str
+
+    @abstractmethod
+    def figures(self, moments: Moments, sums: PairSums) -> tuple[Array, Array]:
+        """For each outcome, the utility in the user's units, and a merit free of units to raise."""
+
+
+@final
+class Precision(Utility):
+    """Bayesian D-posterior precision: one over the determinant of the posterior covariance."""
+
+    name = "precision"
+
+    def figures(self, moments: Moments, sums: PairSums) -> tuple[Array, Array]:
+        logs = np.linalg.slogdet(moments.covariances(sums))[1]
+        before = np.linalg.slogdet(moments.correlation)[1]
+        return np.exp(-logs - 2 * np.log(moments.spread).sum()), np.expm1(before - logs)
+
+
+@final
+class Variance(Utility):
+    """The sum of the parameters' posterior variances. Lower is better."""
+
+    name = "variance"
+
+    def figures(self, moments: Moments, sums: PairSums) -> tuple[Array, Array]:
+        total = np.diagonal(moments.covariances(sums), axis1=-2, axis2=-1) @ moments.spread**2
+        return total, 1 - total / max(np.square(moments.spread).sum(), 1e-300)

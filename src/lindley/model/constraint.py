@@ -1,0 +1,98 @@
+"""The designs that a user's constraint allows."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.errors import ModelError
+from lindley.model.functions import named_arguments
+from lindley.model.layout import describe
+from lindley.model.space import DesignSpace
+from lindley.seeds import stream
+
+_ENOUGH_ANCHORS = 64
+_BATCH, _MOST_BATCHES = 2048, 48
+
+
+class FeasibleSet:
+    """The constraint sees each design as it would be suggested, so after any rounding."""
+
+    def __init__(self, space: DesignSpace, constraint: Callable[..., Any] | None) -> None:
+        self.space, self._constraint = space, constraint
+        self._arguments = (
+            named_arguments(constraint, "constraint", space.variables)
+            if constraint is not None
+            else ()
+        )
+
+    def allows(self, unit: Array) -> Array:
+        """For each point of the unit cube, whether every design in it is allowed."""
+        if self._constraint is None:
+            return np.ones(len(unit), bool)
+        singles = self.space.from_unit(unit).reshape(-1, self.space.size)
+        distinct, position = np.unique(singles, axis=0, return_inverse=True)
+        verdicts = np.array([self._verdict(self._constraint, row) for row in distinct], bool)
+        return np.asarray(verdicts[position.ravel()].reshape(len(unit), -1).all(axis=1))
+
+    def repaired(self, unit: Array, halvings: int = 10) -> Array:
+        """Move each design that is not allowed to the edge of those that are.
+
+        The best design often lies on that edge, so a search loses nothing by stepping over it.
+        """
+        singles = np.clip(unit, 0, 1).reshape(-1, self.space.size)
+        if (barred := ~self.allows(singles)).any():
+            from scipy.spatial import KDTree  # slow to import, and needed only here
+
+            outside = singles[barred]
+            inside = self._anchors[KDTree(self._anchors).query(outside)[1]]
+            for _ in range(halvings):
+                middle = (inside + outside) / 2
+                allowed = self.allows(middle)[:, None]
+                inside, outside = (
+                    np.where(allowed, middle, inside),
+                    np.where(allowed, outside, middle),
+                )
+            singles[barred] = inside
+        return singles.reshape(unit.shape)
+
+    @cached_property
+    def _anchors(self) -> Array:
+        rng, size, found = stream(0, "anchors"), self.space.size, []
+        for batch in range(_MOST_BATCHES):
+            points = np.clip(rng.uniform(-0.02, 1.02, (_BATCH, size)), 0, 1)
+            # A limit on a total leaves only a sliver by one corner, which even draws would miss.
+            corner, pull = (
+                rng.integers(3, size=(_BATCH // 2, 1)) / 2,
+                rng.random((_BATCH // 2, 1)) ** 2,
+            )
+            points[::2] = corner + pull * (points[::2] - corner)
+            found.append(points[self.allows(points)])
+            count = sum(map(len, found))
+            if count >= _ENOUGH_ANCHORS or (count and batch >= 8):
+                break
+        if not count:
+            raise ModelError(
+                f"The constraint allows none of {_BATCH * _MOST_BATCHES:,} designs tried: the "
+                "feasible set is empty or tiny. Loosen it, or narrow the design ranges. For an "
+                "equality, leave one variable out of the design and compute it in the model."
+            )
+        return np.vstack(found)
+
+    def _verdict(self, constraint: Callable[..., Any], row: Array) -> bool:
+        design = self.space.decode(row)
+        try:
+            verdict = np.asarray(constraint(**{name: design[name] for name in self._arguments}))
+        except Exception as error:
+            raise ModelError(
+                f"The constraint raised {type(error).__name__}: {error}, at {describe(design)}. "
+                "Make it return True or False for every design within the ranges."
+            ) from error
+        if verdict.dtype != bool:
+            raise ModelError(
+                f"The constraint returned {verdict} at {describe(design)}. Return True where a "
+                "design is allowed and False elsewhere, as in `dose + boost <= 10`."
+            )
+        return bool(verdict.all())

@@ -1,0 +1,95 @@
+"""A study's dealings with its simulator, whichever surrogate it uses."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.errors import DesignError, OutcomeError, SimulatorError
+from lindley.model.layout import Layout
+from lindley.model.model import Model
+from lindley.model.outcomes import Failed, flattened
+from lindley.seeds import stream
+from lindley.simulation.runner import PILOT, features, run
+from lindley.simulation.runs import Runs
+from lindley.study import allocation
+from lindley.study.bank import Bank
+from lindley.study.record import Observation
+from lindley.study.store import Store
+
+
+class BlackBox:
+    """`only` lists the designs of a one-off question: all runs are then spent at those."""
+
+    def __init__(
+        self,
+        model: Model,
+        seed: int,
+        store: Store | None,
+        only: Array | None,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._model, self._seed, self._store = model, seed, store
+        self.only, self._on_change = only, on_change
+
+    @cached_property
+    def bank(self) -> Bank:
+        """The stored runs. They go, with the cache, if the model no longer behaves as it did."""
+        bank = Bank(self._model, self._seed, self._store)
+        if self._store and not bank.replays(*self._pilot_inputs()):
+            self._store.forget()
+            bank.stored = None
+            self._on_change()
+        return bank
+
+    def runs(self) -> Runs:
+        """Those in the bank: at least the pilot."""
+        return self.bank.stored or self.bank.extend(None, *self._pilot_inputs())
+
+    def prior_inputs(self, rng: np.random.Generator, first: int, count: int) -> tuple[Array, Array]:
+        if self.only is None:
+            designs = allocation.anywhere(rng, self._model.feasible, count)
+        else:
+            designs = rng.permutation(
+                np.resize(rng.permutation(self.only), (count, self.only.shape[1]))
+            )
+        return allocation.with_twins(first, self._model.prior.draw(rng, count).values, designs)
+
+    def unexplored(self, designs: Array, runs: Runs | None) -> Array:
+        """Whether each design lies beyond both the design space and the `runs`."""
+        corners = self._model.space.from_unit(np.repeat([[0.0], [1.0]], designs.shape[1], axis=1))
+        known = np.vstack([corners, runs.designs]) if runs else corners
+        low, high = known.min(axis=0), known.max(axis=0)
+        return np.asarray((np.abs(designs - (low + high) / 2) > 0.51 * (high - low)).any(axis=1))
+
+    def vet(self, new: Observation, layout: Layout) -> None:
+        """A mistyped design could crash every later round, so it is tried before it is stored."""
+        model, (designs, _) = self._model, self.rows(new, layout)
+        barred = ~model.feasible.allows(model.space.to_unit(designs))
+        if (outside := self.unexplored(designs, None) | barred).any():
+            parameters = model.prior.draw(stream(self._seed, "trial"), allocation.TRIAL_RUNS).values
+            trials = np.resize(designs[outside], (len(parameters), designs.shape[1]))
+            try:
+                run(model, parameters, trials, self._seed)
+            except SimulatorError as error:
+                raise DesignError(
+                    f"The observation {new} is not stored: its design lies outside the design "
+                    f"space, and cannot be simulated. {error}"
+                ) from error
+
+    def rows(self, observation: Observation, layout: Layout) -> tuple[Array, Array]:
+        """An observation's designs, and its outcomes as the simulator's runs hold them."""
+        designs, outcomes = observation.design_rows(self._model), []
+        for design, result in zip(designs, observation.results(), strict=True):
+            outcome = features(self._model, result, design)
+            if outcome is Failed and result is not Failed and not self._model.summary:
+                raise OutcomeError(
+                    f"The outcome {observation} is partly NaN or infinite. Tell every number, or "
+                    "ly.Failed if the experiment gave no result."
+                )
+            outcomes.append(flattened(outcome, layout))
+        return designs, np.array(outcomes)
+
+    def _pilot_inputs(self) -> tuple[Array, Array]:
+        return self.prior_inputs(stream(self._seed, "pilot"), 0, PILOT)

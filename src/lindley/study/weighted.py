@@ -1,0 +1,250 @@
+"""Inference with a pointwise surrogate: fixed particles, whose weights each outcome multiplies."""
+
+import logging
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, final
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.particles import Belief, effective_size, log_sum_exp
+from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.belief.smoothing import redrawn
+from lindley.diagnostics.finding import Finding
+from lindley.diagnostics.surprise import surprising
+from lindley.errors import OptionError, SimulatorError
+from lindley.estimators import Estimate
+from lindley.estimators.tabulated import by_particle
+from lindley.model.layout import Layout
+from lindley.model.model import Model
+from lindley.model.prior import Points
+from lindley.simulation.replicates import replicate_runs
+from lindley.simulation.runner import PILOT
+from lindley.study import allocation, archive
+from lindley.study.black_box import BlackBox
+from lindley.study.inference import Inference
+from lindley.study.options import Options
+from lindley.study.record import Observation
+from lindley.study.store import Store
+from lindley.surrogates.pointwise import MAX_NUMBERS, Pointwise, Sample, Table
+
+logger = logging.getLogger("lindley")
+
+_FRESH = 4  # runs at each particle that are kept out of the fit, to score it on
+_GROUPS = 16
+_FEW_PARTICLES = 10
+
+
+class _Snapshot(NamedTuple):
+    taken: int  # observations
+    belief: Belief  # as last weighted: any redrawing waits until it is next used
+    designs: Array
+    findings: list[Finding]
+
+
+@final
+class Weighted(Inference):
+    def __init__(
+        self, model: Model, surrogate: Pointwise, options: Options, store: Store | None
+    ) -> None:
+        super().__init__(model, options, store)
+        self._surrogate = surrogate
+        self._box = BlackBox(model, options.seed, self._store, None, self._notice_change)
+        self._present: _Snapshot | None = None
+
+    def follow(self, record: Sequence[Observation]) -> None:
+        if self._present is None and record and self._box.bank.stored:
+            saved = self._cached(self._cache_name(), _Snapshot)
+            self._present = saved if saved and saved.taken <= len(record) else None
+        for observation in record[self._state.taken :]:
+            known = len(self._state.findings)
+            self._present = self._after(observation)
+            if self._store:
+                self._store.cache(self._cache_name(), archive.dumps(self._present))
+            for finding in self._present.findings[known:]:
+                finding.warn()
+
+    def vet(self, record: Sequence[Observation], new: Observation) -> None:
+        self._afford(len(new.designs))
+        self._box.vet(new, self._layout())
+
+    def belief(self) -> Belief:
+        return self._state.belief
+
+    @property
+    def told_designs(self) -> Array:
+        return self._state.designs
+
+    def findings(self) -> list[Finding]:
+        return super().findings() + self._state.findings
+
+    def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
+        evaluations = designs.size // self.model.space.size
+        self._afford(evaluations)
+        values, _, details = self._evaluated(rng, designs, _GROUPS)
+        utility = self.options.utility
+        return Estimate(
+            values.mean(axis=0),
+            values.std(axis=0, ddof=1) / np.sqrt(_GROUPS),
+            None,
+            None,
+            self._surrogate.name,
+            evaluations * self._cost,
+            (f"The error leaves out that of the {self._surrogate.name} surrogate itself.",),
+            utility.name if utility else "information",
+            details,
+        )
+
+    def objective(self, rng: np.random.Generator, copies: int) -> Callable[[Array, int], Array]:
+        # One seed for every call: the same particles and random numbers make a smoother surface.
+        seed = rng.integers(2**63)
+        return lambda designs, repeats: self._evaluated(
+            np.random.default_rng(seed), designs, repeats
+        )[1]
+
+    def evaluation_limit(self, copies: int) -> int | None:
+        if self.options.budget is None:
+            return None
+        # Some is kept to rank and estimate the chosen designs, and for the `tell` that follows.
+        kept = 2 * self.model.copy_count + copies * (copies > self.model.copy_count)
+        spare = self.options.budget - PILOT - allocation.TRIAL_RUNS - kept * self._cost
+        return max(spare // (copies * self._cost), 0)
+
+    def _drawing(self, belief: Belief) -> Callable[[np.random.Generator, int], Points]:
+        return belief.resampled
+
+    @property
+    def _cost(self) -> int:
+        """Runs to score one single experiment."""
+        particles, simulations = self._surrogate.particles, self._surrogate.simulations
+        return particles * (simulations + _FRESH) + simulations
+
+    @property
+    def _state(self) -> _Snapshot:
+        if self._present is None:
+            belief = Belief.from_prior(
+                self.model.prior, self._stream("prior"), self._surrogate.particles
+            )
+            self._present = _Snapshot(0, belief, np.empty((0, self.model.space.size)), [])
+        return self._present
+
+    def _healthy(self, belief: Belief, told: int) -> Belief:
+        """Redrawn if too few particles carry the weight. The weights then start again from one."""
+        if effective_size(belief.log_weights) >= self._surrogate.threshold * len(belief):
+            return belief
+        return redrawn(self._stream("redraw", told), belief, self.model.prior)
+
+    def _after(self, observation: Observation) -> _Snapshot:
+        state, rng = self._state, self._stream("tell", self._state.taken)
+        belief, findings = state.belief, state.findings
+        designs, outcomes = self._box.rows(observation, self._layout())
+        for told, (design, outcome) in enumerate(
+            zip(designs, outcomes, strict=True), len(state.designs)
+        ):
+            belief = self._healthy(belief, told)
+            marginal = belief.resampled(rng, self._surrogate.simulations).values
+            table, _, sample = self._fitted(
+                int(rng.integers(2**63)), belief.points.values, marginal, design
+            )
+            scores = RecordLikelihood(table.scorer, np.zeros((1, 0)), table.encode(outcome[None]))(
+                table.rows
+            )
+            log_weights = belief.log_weights + scores
+            belief = replace(belief, log_weights=log_weights - log_sum_exp(log_weights))
+            findings = findings + _doubts(observation, belief, sample, outcome)
+        return _Snapshot(state.taken + 1, belief, np.vstack([state.designs, designs]), findings)
+
+    def _evaluated(
+        self, rng: np.random.Generator, designs: Array, groups: int
+    ) -> tuple[Array, Array, list[dict[str, object]]]:
+        """Values and merits (groups, designs), each from a share of the particles; and details."""
+        belief = self._healthy(self._state.belief, len(self.told_designs))
+        particles = belief.resampled(rng, len(belief)).values
+        marginal = belief.resampled(rng, self._surrogate.simulations).values
+        seed, figures, details = int(rng.integers(2**63)), [], []
+        for design in designs:
+            table, fresh, _ = self._fitted(seed, particles, marginal, design)
+            both = np.array(by_particle(table, particles, fresh, self.options.utility))
+            figures.append(
+                [
+                    part.mean(axis=1)
+                    for part in np.array_split(both, min(groups, len(particles)), axis=1)
+                ]
+            )
+            details.append(dict(table.details))
+        values, merits = np.transpose(figures, (2, 1, 0))
+        return values, merits, details
+
+    def _fitted(
+        self, seed: int, particles: Array, marginal: Array, design: Array
+    ) -> tuple[Table, Array, Sample]:
+        """The surrogate's table, the fresh runs, and the runs that it was fitted to."""
+        layout, count = self._layout(), self._surrogate.simulations
+        singles = design.reshape(-1, self.model.space.size)
+        if (numbers := len(singles) * self._cost * layout.size) > MAX_NUMBERS:
+            raise OptionError(
+                f"One design would take {numbers:,} simulated numbers, and the limit is "
+                f"{MAX_NUMBERS:,}. Use fewer particles or simulations, or give a summary=."
+            )
+        logger.info("Running the simulator %s times", f"{len(singles) * self._cost:,}")
+        own, pooled = replicate_runs(
+            self.model, layout, particles, count + _FRESH, marginal, singles, seed
+        )
+        if len(singles) > 1:
+            layout = Layout(
+                {
+                    f"{name}{copy}": shape
+                    for copy in range(len(singles))
+                    for name, shape in layout.shapes.items()
+                }
+            )
+        sample = Sample(own[:, :count], pooled, layout)
+        return self._surrogate.fit(sample), own[:, count:], sample
+
+    def _layout(self) -> Layout:
+        layout = self._box.runs().layout
+        if layout is None:
+            raise SimulatorError(
+                f"The simulator's first {PILOT} runs all gave NaN. Correct it, or use "
+                "surrogate='neural', which copes with frequent failures."
+            )
+        return layout
+
+    def _afford(self, evaluations: int) -> None:
+        needed = evaluations * self._cost + PILOT + allocation.TRIAL_RUNS
+        if self.options.budget is not None and needed > self.options.budget:
+            raise OptionError(
+                f"This needs {needed:,} runs of the simulator, and the budget is "
+                f"{self.options.budget:,}. Raise it, or use fewer particles and simulations."
+            )
+
+    def _cache_name(self) -> str:
+        pilot = self._box.runs().take(slice(PILOT)).outcomes
+        identity = self._surrogate.identity(Sample(pilot[None], pilot, self._layout()))
+        return f"weighted-1-{zlib.crc32(identity.encode()):08x}"
+
+
+def _doubts(
+    observation: Observation, belief: Belief, sample: Sample, outcome: Array
+) -> list[Finding]:
+    runs, findings = sample.own.reshape(-1, len(outcome)), []
+    valid = runs[~np.isnan(runs[:, 0])]
+    unseen_failure = np.isnan(outcome[0]) and len(valid) == len(runs)
+    if unseen_failure or ((outcome < valid.min(axis=0)) | (outcome > valid.max(axis=0))).any():
+        findings.append(
+            surprising(
+                observation.id,
+                str(observation),
+                f"it lies beyond all {len(runs):,} runs of the simulator",
+            )
+        )
+    if (size := effective_size(belief.log_weights)) < _FEW_PARTICLES:
+        message = (
+            f"After observation {observation.id!r} the posterior rests on about {size:.0f} of "
+            f"{len(belief):,} particles, so it is unreliable. Give the surrogate more particles, "
+            "or use surrogate='neural'."
+        )
+        findings.append(Finding("few-particles", message))
+    return findings

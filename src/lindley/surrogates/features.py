@@ -1,0 +1,100 @@
+"""Features of an outcome, for LFIRE's regressions."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.errors import OptionError
+from lindley.model.layout import describe, plain
+from lindley.surrogates.pointwise import Sample, Standardiser
+
+MAX_FEATURES = 40
+
+
+class Powers:
+    """Powers and products of the standardised outputs. A log ratio linear in them cannot peak."""
+
+    def __init__(self, sample: Sample, degree: int | None) -> None:
+        self._standardise = Standardiser(sample)
+        outputs = range(len(self._standardise.names))
+        if degree is None and len(outputs) > 6:
+            self._terms = [(output,) * power for power in (1, 2) for output in outputs]
+        else:
+            powers = range(1, (degree or (3 if len(outputs) <= 2 else 2)) + 1)
+            terms = (itertools.combinations_with_replacement(outputs, power) for power in powers)
+            self._terms = list(itertools.islice(itertools.chain(*terms), MAX_FEATURES + 1))
+        self.names = ["*".join(self._standardise.names[i] for i in term) for term in self._terms]
+
+    def __call__(self, outcomes: Array) -> Array:
+        z = self._standardise(outcomes).T
+        return np.column_stack([np.prod([z[i] for i in term], axis=0) for term in self._terms])
+
+
+class Custom:
+    """A user's function of one outcome, giving a list of numbers or a dict of them."""
+
+    def __init__(self, sample: Sample, function: Callable[[Any], Any]) -> None:
+        self._function, self._layout = function, sample.layout
+        own = sample.own.reshape(-1, sample.own.shape[2])
+        valid = own[~np.isnan(own[:, 0])]
+        self._can_fail, probes = len(valid) < len(own), valid[:: -(-len(valid) // 7)]
+        first = self._call(probes[0])
+        count = len(_numbers(first))
+        names = list(first) if isinstance(first, Mapping) else []
+        self.names = names if len(names) == count else [f"feature[{i}]" for i in range(count)]
+        self._count, self.names = count, self.names + ["failed"] * self._can_fail
+        # Most such functions also work on many outcomes along a last axis, and far faster.
+        self._at_once, singly = False, self._singly(probes)
+        with suppress(Exception):
+            together = self._together(probes)
+            self._at_once = together.shape == singly.shape and np.allclose(together, singly)
+
+    def __call__(self, outcomes: Array) -> Array:
+        failed = np.isnan(outcomes[:, 0])
+        features = np.zeros((len(outcomes), self._count))
+        if not failed.all():
+            features[~failed] = (self._together if self._at_once else self._singly)(
+                outcomes[~failed]
+            )
+        if not (finite := np.isfinite(features).all(axis=1)).all():
+            where = describe(self._layout.split(outcomes[finite.argmin()]))
+            raise OptionError(
+                f"LFIRE's features are not finite at {where}. Use log1p for log, say."
+            )
+        return np.column_stack([features, failed]) if self._can_fail else features
+
+    def _singly(self, outcomes: Array) -> Array:
+        distinct, position = np.unique(outcomes, axis=0, return_inverse=True)
+        return np.asarray(
+            np.array([_numbers(self._call(row)) for row in distinct])[position.ravel()]
+        )
+
+    def _together(self, outcomes: Array) -> Array:
+        parts = {
+            name: np.moveaxis(part, 0, -1) for name, part in self._layout.split(outcomes).items()
+        }
+        return _numbers(self._function(_whole(parts))).reshape(-1, len(outcomes)).T
+
+    def _call(self, outcome: Array) -> Any:
+        parts = {name: plain(part) for name, part in self._layout.split(outcome).items()}
+        try:
+            return self._function(_whole(parts))
+        except Exception as error:
+            raise OptionError(
+                f"LFIRE's features raised {type(error).__name__}: {error}, at {describe(parts)}. "
+                "Give a function of one outcome that returns a list or a dict of numbers."
+            ) from error
+
+
+def _whole(parts: dict[str, Any]) -> Any:
+    return parts["y"] if list(parts) == ["y"] else parts
+
+
+def _numbers(result: Any) -> Array:
+    return np.asarray(
+        list(result.values()) if isinstance(result, Mapping) else result, float
+    ).ravel()

@@ -1,0 +1,154 @@
+"""Likelihood-free inference by ratio estimation (LFIRE)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, final
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.compiled import across_cores
+from lindley.errors import OptionError, check_count
+from lindley.surrogates.features import MAX_FEATURES, Custom, Powers
+from lindley.surrogates.logistic import fit_logistic
+from lindley.surrogates.pointwise import Linear, Pointwise, Sample, Table
+
+_FEWEST_ROWS = 64
+_MOST_SCALAR_ROWS = 256
+_BLOCK = 128  # particles whose rows are held at once
+
+
+@final
+@dataclass(frozen=True)
+class LFIRE(Pointwise):
+    """For each particle, an L1 logistic regression of its runs against the marginal's.
+
+    The log odds estimate log p(y | parameters) - log p(y). The penalty is chosen along a path by
+    cross-validation.
+
+    Args:
+        folds: Of the cross-validation.
+        features: A highest degree of powers and products, or a function of one outcome that
+            gives a list or a dict of numbers. By default, degree 3 for up to two outputs, degree
+            2 for up to six, and beyond that each output and its square.
+
+    The other arguments are those of `Pointwise`.
+    """
+
+    particles: int = 1000
+    simulations: int = 1000
+    folds: int = 10
+    features: int | Callable[[Any], Any] | None = None
+
+    name = "lfire"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count(self, "folds", 2, 20)
+        if not (self.features is None or callable(self.features)):
+            check_count(self, "features", 1, 12)
+
+    def identity(self, sample: Sample) -> str:
+        if not callable(self.features):
+            return repr(self)
+        values = Custom(sample, self.features)(sample.marginal)
+        return f"{replace(self, features=None)} {values.tolist()}"
+
+    def fit(self, sample: Sample) -> Table:
+        features = (
+            Custom(sample, self.features)
+            if callable(self.features)
+            else Powers(sample, self.features)
+        )
+        if len(features.names) > MAX_FEATURES:
+            raise OptionError(
+                f"LFIRE would have more than {MAX_FEATURES} features, its limit. Give it fewer "
+                "with features=, or give the model a summary=."
+            )
+
+        def merged(start: int) -> tuple[Array, Array]:
+            return _merged(
+                sample.own[start : start + _BLOCK // 2], sample.marginal, features, self.folds
+            )
+
+        blocks = []
+        for start in range(0, len(sample.own), _BLOCK):
+            halves = range(start, min(start + _BLOCK, len(sample.own)), _BLOCK // 2)
+            blocks.append(fit_logistic(*_stacked(across_cores(merged, halves))).coefficients)
+        coefficients = np.vstack(blocks)
+
+        def encode(outcomes: Array) -> Array:
+            return np.column_stack([np.ones(len(outcomes)), features(outcomes)])
+
+        def log_ratios(outcomes: Array) -> Array:
+            encoded = encode(outcomes.reshape(-1, outcomes.shape[2])).reshape(
+                *outcomes.shape[:2], -1
+            )
+            return np.asarray(np.einsum("nkf,nf->nk", encoded, coefficients))
+
+        shares = (coefficients[:, 1:] != 0).mean(axis=0).tolist()
+        details = {"selected": dict(zip(features.names, shares, strict=True))}
+        return Table(Linear(), coefficients, encode, log_ratios, details)
+
+
+def _merged(
+    own: Array, marginal: Array, features: Callable[[Array], Array], folds: int
+) -> tuple[Array, Array]:
+    """Each particle's regression as distinct rows of features, with counts by class and fold."""
+    count, runs = own.shape[:2]
+    both = np.concatenate([np.broadcast_to(marginal, (count, *marginal.shape)), own], axis=1)
+    slots = _slots(both)
+    width = _rounded_up(slots.max() + 1)
+    slots += width * np.arange(count)[:, None]
+    sizes = np.bincount(slots.ravel(), minlength=count * width)
+    # A row's outcome is the mean of the runs merged into it, which are equal or nearly so.
+    totals = [
+        np.bincount(slots.ravel(), column.ravel(), len(sizes)) for column in np.moveaxis(both, 2, 0)
+    ]
+    outcomes = np.column_stack(totals)[sizes > 0] / sizes[sizes > 0, None]
+    if (both[:, :, 0] % 1).any():  # a mean of equal fractions may be off by a rounding error
+        first = np.empty((len(sizes), both.shape[2]))
+        first[slots.ravel()] = both.reshape(-1, both.shape[2])
+        outcomes = np.where(
+            np.isclose(outcomes, first[sizes > 0], 1e-12, 0), first[sizes > 0], outcomes
+        )
+    used = features(outcomes)
+    rows = np.zeros((count * width, used.shape[1]))
+    rows[sizes > 0] = used
+    groups = np.append(np.arange(runs) % folds, folds + np.arange(runs) % folds)
+    counts = np.bincount((slots * 2 * folds + groups).ravel(), minlength=len(sizes) * 2 * folds)
+    counts = counts.reshape(count, width, 2, folds).transpose(0, 2, 3, 1).astype(np.int32)
+    # Empty rows copy a real one, so that no feature is judged by values that it never takes.
+    rows = rows.reshape(count, width, -1)
+    return np.where(sizes.reshape(count, width, 1) > 0, rows, rows[:, :1]), counts
+
+
+def _slots(outcomes: Array) -> Array:
+    """For each particle (first axis), the row that each run joins. Equal runs share one.
+
+    A single continuous output has no equal runs, so its neighbours in order are merged.
+    """
+    keys = np.nan_to_num(outcomes, nan=np.finfo(float).max)
+    order = np.lexsort(np.moveaxis(keys, 2, 0)) if keys.shape[2] > 1 else keys[:, :, 0].argsort()
+    ordered = np.take_along_axis(keys, order[:, :, None], axis=1)
+    ranks = np.zeros(order.shape, int)
+    ranks[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]).any(axis=2).cumsum(axis=1)
+    distinct = ranks[:, -1:] + 1
+    if keys.shape[2] == 1 and distinct.max() > _MOST_SCALAR_ROWS and (outcomes % 1 > 0).any():
+        coarse = ranks * np.minimum(distinct, _MOST_SCALAR_ROWS - 1) // distinct
+        ranks = np.where(ordered[:, :, 0] == np.finfo(float).max, _MOST_SCALAR_ROWS - 1, coarse)
+    slots = np.empty_like(ranks)
+    np.put_along_axis(slots, order, ranks, axis=1)
+    return slots
+
+
+def _rounded_up(rows: int) -> int:
+    """To a power of two, so that few shapes are ever compiled."""
+    return max(_FEWEST_ROWS, 1 << (int(rows) - 1).bit_length())
+
+
+def _stacked(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    width = max(rows.shape[1] for rows, _ in parts)
+    rows = [np.pad(each, [(0, 0), (0, width - each.shape[1]), (0, 0)], "edge") for each, _ in parts]
+    counts = [np.pad(each, [(0, 0)] * 3 + [(0, width - each.shape[3])]) for _, each in parts]
+    return np.concatenate(rows), np.concatenate(counts)
