@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo test lint benchmarks thesis
 
 demo: $(VENV)/installed
 	$(BIN)/lindley demo
@@ -20,6 +20,13 @@ benchmarks: $(VENV)/installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.coverage
+	$(BIN)/python -m benchmarks.searches
+	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.utilities
+	$(BIN)/python -m benchmarks.lfire
+
+thesis: $(VENV)/installed
+	$(BIN)/python -m benchmarks.thesis
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -31,7 +31,7 @@ def test_lfire_follows_the_death_curve():
 
 @pytest.mark.parametrize(
     "surrogate",
-    [LFIRE(512, 200, features=2), Synthetic(), ABC(), ABC(kernel="uniform", tolerance=0.05)],
+    [LFIRE(512, 200, features=2), Synthetic(), ABC(), ABC(kernel="uniform")],
     ids=["lfire", "synthetic", "abc", "rejection"],
 )
 def test_each_utility_on_a_gaussian_problem(surrogate):

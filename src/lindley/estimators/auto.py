@@ -35,6 +35,8 @@ class Auto:
         affordable = _PAIRS * situation.work / (STRATA * situation.outputs)
         most = min(_MOST_PARTICLES * situation.work, affordable / 8)
         sizes = _sufficient_sizes(rng, situation, situation.draw, designs, 3 * tolerance, most)
+        if situation.utility:  # rare outcomes, which few particles explain, can dominate these
+            sizes = np.maximum(sizes, min(16 * _FEWEST_PARTICLES, int(most) // CHUNK * CHUNK))
         figures = np.empty((len(Replicate._fields) + 1, len(designs)))
         for size in np.unique(sizes).tolist():
             figures[:, sizes == size] = _averaged(
@@ -66,6 +68,7 @@ class Auto:
         # With several outputs the noise comes from the outcomes, which particles do not cure.
         size = CHUNK if several else 2 * CHUNK
 
+        size *= 4 if situation.utility else 1
         strata = STRATA // 2 if least == 1 else STRATA
 
         enough = _CEILING / 2 if situation.utility else 2 * _CEILING

@@ -30,9 +30,12 @@ class Moments:
         second[..., *self._pairs] = second[..., *self._pairs[::-1]] = means[..., size:]
         covariances = second - means[..., :size, None] * means[..., None, :size]
         # A posterior that rests on a few particles is no narrower than the gaps between them.
-        collisions = (np.maximum(sums.square, 1) / mass**2)[..., None, None]
-        gaps = self._count ** (-2 / size) * collisions * self.correlation
-        return np.asarray(covariances * (1 + collisions) + gaps)
+        gaps = self._count ** (-2 / size) / _effective_sizes(sums)
+        return np.asarray(covariances + gaps[..., None, None] * self.correlation)
+
+
+def _effective_sizes(sums: PairSums) -> Array:
+    return np.asarray(np.maximum(sums.mass, 1) ** 2 / np.maximum(sums.square, 1))
 
 
 class Utility(ABC):
@@ -50,7 +53,14 @@ class Precision(Utility):
     name = "precision"
 
     def figures(self, moments: Moments, sums: PairSums) -> tuple[Array, Array]:
-        logs = np.linalg.slogdet(moments.covariances(sums))[1]
+        logs, sizes = np.linalg.slogdet(moments.covariances(sums))[1], _effective_sizes(sums)
+        # The inverse determinant of a sample's covariance is too large, by Wishart's factor. With
+        # very few particles it is wild, and such an outcome takes the mean of the others.
+        orders = np.arange(len(moments.spread)) + 3
+        logs -= np.log(np.maximum(1 - orders / sizes[..., None], 0.1)).sum(axis=-1)
+        reliable = sizes > 2 * orders[-1]
+        usual = np.average(logs, axis=-1, weights=reliable + 1e-9, keepdims=True)
+        logs = np.where(reliable, logs, usual)
         before = np.linalg.slogdet(moments.correlation)[1]
         return np.exp(-logs - 2 * np.log(moments.spread).sum()), np.expm1(before - logs)
 
@@ -63,4 +73,5 @@ class Variance(Utility):
 
     def figures(self, moments: Moments, sums: PairSums) -> tuple[Array, Array]:
         total = np.diagonal(moments.covariances(sums), axis1=-2, axis2=-1) @ moments.spread**2
+        total *= 1 + 1 / _effective_sizes(sums)  # Bessel's correction
         return total, 1 - total / max(np.square(moments.spread).sum(), 1e-300)

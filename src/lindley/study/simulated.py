@@ -159,6 +159,8 @@ class Simulated(Scored):
         broad, *later = (int(share * total) for share in shares)
         runs = self._box.bank.extend(runs, *self._box.prior_inputs(rng, PILOT, broad - PILOT))
         fit = self._fitted(rng, runs, 0, None)
+        if not later:  # the later stages' training is worth having even without their runs
+            fit = self._fitted(rng, runs, 0, fit)
         for reached in later:
             copies, count = self.model.copy_count * (self.options.horizon or 1), reached - len(runs)
             situation = self._situation(fit.members, len(fit.code.kept), belief, copies)

@@ -28,7 +28,7 @@ class ABC(Pointwise):
     The other arguments are those of `Pointwise`.
     """
 
-    tolerance: float = 0.02
+    tolerance: float = 0.05
     kernel: str = "gaussian"
 
     name = "abc"
