@@ -12,6 +12,7 @@ deterministic and only the counting is noisy, so days are independent given the 
 can be looked up in any order.
 """
 
+import csv
 import sys
 
 import numpy as np
@@ -94,7 +95,7 @@ def summary(study):
 def main(path):
     try:
         counts = read_counts(path)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, csv.Error) as error:
         sys.exit(f"Cannot use {path}: {error}.")
     days = list(counts)
     even = [days[round(index)] for index in np.linspace(0, len(days) - 1, CHOSEN_DAYS)]

@@ -48,11 +48,14 @@ def test_help_does_not_import_jax():
     assert not re.search(r"\b(jax|numpy)\b", done.stderr)
 
 
-def test_the_readme_runs(tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+@pytest.mark.parametrize(
+    ("page", "printed"), [("README.md", r"rate +1\.\d+ +0\.\d+"), ("docs/methods.md", r"'y\*y': ")]
+)
+def test_the_code_in_the_docs_runs(tmp_path, page, printed):
+    code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
     done = python("-W", "error::UserWarning", "-c", code, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert re.search(r"rate +1\.\d+ +0\.\d+", done.stdout)
+    assert re.search(printed, done.stdout)
 
 
 def test_the_influenza_example_reads_days_from_dates(tmp_path):

@@ -100,19 +100,14 @@ def _merged(
     slots = _slots(both)
     width = _rounded_up(slots.max() + 1)
     slots += width * np.arange(count)[:, None]
-    sizes = np.bincount(slots.ravel(), minlength=count * width)
-    # A row's outcome is the mean of the runs merged into it, which are equal or nearly so.
-    totals = [
-        np.bincount(slots.ravel(), column.ravel(), len(sizes)) for column in np.moveaxis(both, 2, 0)
-    ]
-    outcomes = np.column_stack(totals)[sizes > 0] / sizes[sizes > 0, None]
-    if (both[:, :, 0] % 1).any():  # a mean of equal fractions may be off by a rounding error
-        first = np.empty((len(sizes), both.shape[2]))
-        first[slots.ravel()] = both.reshape(-1, both.shape[2])
-        outcomes = np.where(
-            np.isclose(outcomes, first[sizes > 0], 1e-12, 0), first[sizes > 0], outcomes
-        )
-    used = features(outcomes)
+    places, flat = slots.ravel(), both.reshape(-1, both.shape[2])
+    sizes = np.bincount(places, minlength=count * width)
+    # A row's outcome is the mean of its runs. Taken about one of them, it is exact for equals.
+    outcomes = np.zeros((len(sizes), flat.shape[1]))
+    outcomes[places] = flat
+    for column, offsets in zip(outcomes.T, (flat - outcomes[places]).T, strict=True):
+        column += np.bincount(places, offsets, len(sizes)) / np.maximum(sizes, 1)
+    used = features(outcomes[sizes > 0])
     rows = np.zeros((count * width, used.shape[1]))
     rows[sizes > 0] = used
     groups = np.append(np.arange(runs) % folds, folds + np.arange(runs) % folds)
