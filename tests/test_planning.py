@@ -155,3 +155,27 @@ def test_variance_is_minimised():
     time = ly.optimize(death(), utility="variance").design["time"]
     least = min(exact.death_utilities(t)["variance"] for t in np.linspace(0.2, 2, 19))
     assert exact.death_utilities(time)["variance"] < 1.03 * least
+
+
+def test_a_posterior_too_narrow_for_its_covariance_is_ranked_by_information():
+    model = ly.Model(
+        {"w": dist.Normal(np.zeros(3))},
+        {"x": ly.Real(0, 1)},
+        likelihood=lambda w, x: dist.Normal(w * x, 0.03),
+    )
+    with pytest.warns(ly.LindleyWarning, match="ranked by information"):
+        assert ly.Study(model, utility="variance").ask()["x"] > 0.95
+
+
+def test_a_constraint_may_change_between_rounds():
+    earliest = [0.1]
+    model = ly.Model(
+        THETA,
+        {"x": ly.Real(0, 1)},
+        likelihood=lambda theta, x: dist.Normal(theta * (1 - x)),
+        constraint=lambda x: x >= earliest[0],
+    )
+    study = ly.Study(model)
+    study.tell(study.ask(), 0.0)
+    earliest[0] = 0.6
+    assert 0.6 <= study.ask()["x"] < 0.61

@@ -140,7 +140,8 @@ def test_the_budget_is_kept_or_refused_before_it_is_spent():
     assert sum(calls) <= 32
     calls.clear()
     study = ly.Study(gaussian(simulator), search=Grid(5), **options)
-    study.tell(study.plan().design, 0.3)
+    assert study.plan() == study.plan()
+    study.tell(study.ask(), 0.3)
     assert 10_000 < sum(calls) <= 12_000
 
 
@@ -169,3 +170,35 @@ def test_collapsed_weights_are_a_finding():
 def test_wrong_settings(make, message):
     with pytest.raises(ly.OptionError, match=message):
         make()
+
+
+def test_failures_that_teach_nothing_leave_the_weights_alone():
+    model = gaussian(lambda theta, d, rng: np.where(d > 0.9, np.nan, rng.normal(theta * d, 0.3)))
+    study = ly.Study(model, surrogate=Synthetic(64, 40), search=Grid(5))
+    assert study.ask() == {"d": 0.75}
+    study.tell({"d": 0.95}, ly.Failed)
+    with pytest.warns(ly.LindleyWarning, match="surprising-outcome"):
+        study.tell({"d": 0.5}, ly.Failed)
+    assert study.posterior.effective_size == pytest.approx(64)
+    with pytest.raises(ly.OptionError, match="one at a time"):
+        study.ask_batch(2)
+
+
+def test_particles_that_always_crash_do_not_stop_a_study():
+    def simulator(theta, rng):
+        return rng.normal(theta) if theta < 1.5 else 1 / 0
+
+    study = ly.Study(
+        ly.Model({"theta": dist.Normal()}, ANY, simulator=simulator), surrogate=Synthetic(256, 60)
+    )
+    with pytest.warns(ly.LindleyWarning, match="crashes-depend-on-parameters"):
+        study.tell({"d": 1}, -2.0)
+    assert study.posterior.mean()["theta"] < -0.5
+
+
+def test_features_of_ones_own_apply_to_each_experiment_of_a_repeat():
+    surrogate = LFIRE(64, 100, features=lambda y: {"line": y, "square": y**2})
+    estimate = ly.eig(gaussian().repeat(2), {"d": [1, 0]}, surrogate=surrogate)
+    selected = estimate.details["selected"]
+    assert list(selected) == ["line#1", "square#1", "line#2", "square#2"]
+    assert selected["line#1"] > selected["line#2"]

@@ -1,13 +1,15 @@
 """The default estimator: raise the sample until bias and noise are both small."""
 
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import numpy as np
 
 from lindley.arrays import Array
 from lindley.compiled import across_cores
+from lindley.errors import LindleyWarning
 from lindley.estimators.estimate import Estimate
 from lindley.estimators.pairs import CHUNK
 from lindley.estimators.protocol import Draw, Situation
@@ -71,20 +73,34 @@ class Auto:
         size *= 4 if situation.utility else 1
         strata = STRATA // 2 if least == 1 else STRATA
 
-        enough = _CEILING / 2 if situation.utility else 2 * _CEILING
-
         def values(designs: Array, repeats: int) -> Array:
-            nonlocal size
+            nonlocal size, situation
             while True:
                 count = least * repeats
                 figures = _replicates(
                     rng, situation, situation.resample, designs, size, count, CHUNK, strata
                 )
                 mean = Replicate(*figures.mean(axis=0))
-                # A bias that all good designs share does not change which is best.
-                if mean.correction[mean.merit.argmax()] < enough or 2 * size > most:
+                # A bias that all good designs share does not change which is best. But too few
+                # particles blur a covariance most at the best designs, so there any bias counts.
+                bias = (
+                    4 * mean.correction.max()
+                    if situation.utility
+                    else mean.correction[mean.merit.argmax()]
+                )
+                if bias > 2 * _CEILING and 2 * size <= most:
+                    size *= 4 if 4 * size <= most else 2
+                elif situation.utility and bias > 8 * _CEILING:
+                    warnings.warn(
+                        f"Some designs leave a posterior too narrow to measure its "
+                        f"{situation.utility.name} with {size:,} particles, so designs are ranked "
+                        "by information instead.",
+                        LindleyWarning,
+                        stacklevel=2,
+                    )
+                    situation = replace(situation, utility=None)
+                else:
                     return np.asarray(figures[:, 1].reshape(repeats, least, -1).mean(axis=1))
-                size *= 4 if 4 * size <= most else 2
 
         return values
 

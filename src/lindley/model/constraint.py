@@ -48,6 +48,9 @@ class FeasibleSet:
 
             outside = singles[barred]
             inside = self._anchors[KDTree(self._anchors).query(outside)[1]]
+            if not self.allows(inside).all():  # the constraint reads something that has changed
+                del self._anchors
+                inside = self._anchors[KDTree(self._anchors).query(outside)[1]]
             for _ in range(halvings):
                 middle = (inside + outside) / 2
                 allowed = self.allows(middle)[:, None]

@@ -1,14 +1,16 @@
 """Many runs at each particle, for surrogates that keep none of them."""
 
 import logging
+import warnings
 
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.errors import SimulatorError
+from lindley.errors import LindleyWarning, OptionError, SimulatorError
 from lindley.model.layout import Layout
 from lindley.model.model import Model
 from lindley.simulation.runner import describe_inputs, run
+from lindley.simulation.runs import Runs
 
 logger = logging.getLogger("lindley")
 
@@ -24,7 +26,7 @@ def replicate_runs(
 ) -> tuple[Array, Array]:
     """Outcomes of `count` runs at each particle, and of one run at each of `others`.
 
-    The outcomes at each of `designs` stand end to end, and fail together.
+    The outcomes at each of `designs` stand end to end.
     """
     parameters = np.vstack([others, np.repeat(particles, count, axis=0)])
     columns = []
@@ -32,29 +34,46 @@ def replicate_runs(
         runs = run(
             model, parameters, np.broadcast_to(design, (len(parameters), len(design))), seed + index
         )
-        if runs.layout != layout:
+        if runs.layout is None:
+            columns.append(np.full((len(runs), layout.size), np.nan))
+        elif runs.layout == layout:
+            columns.append(runs.outcomes[_stand_ins(model, runs, len(others), count)])
+        else:
             raise SimulatorError(
-                f"At {describe_inputs(model, runs, 0)} the simulator gives only NaN, or outcomes "
-                "of another shape. Correct it, or leave such designs out of the design space."
+                f"At {describe_inputs(model, runs, 0)} the simulator gives outcomes of another "
+                "shape. Return the same names and shapes for every design, or give a summary=."
             )
-        sources = np.arange(len(runs))
-        if (crashed := runs.crashed).any():
-            logger.warning(
-                "%d runs are left out after errors such as %s",
-                crashed.sum(),
-                runs.errors[crashed][0],
-            )
-            # A crashed run's place goes to a finished one of the same group.
-            for group in np.split(sources, range(len(others), len(runs), count)):
-                lost = crashed[group]
-                if lost.all():
-                    raise SimulatorError(
-                        f"Every run raised {runs.errors[group[0]]} at "
-                        f"{describe_inputs(model, runs, group[0])}. Correct the simulator, or "
-                        "return NaN if a real experiment would fail there too."
-                    )
-                group[lost] = np.resize(group[~lost], lost.sum())
-        columns.append(runs.outcomes[sources])
     outcomes = np.hstack(columns)
-    outcomes[np.isnan(outcomes).any(axis=1)] = np.nan
+    if len(designs) > 1 and np.isnan(outcomes).any():
+        raise OptionError(
+            "Some runs fail, and this surrogate cannot plan several experiments together when each "
+            "may fail alone. Plan one at a time, or use surrogate='neural'."
+        )
     return outcomes[len(others) :].reshape(len(particles), count, -1), outcomes[: len(others)]
+
+
+def _stand_ins(model: Model, runs: Runs, others: int, count: int) -> Array:
+    """For each run, itself; or, if it crashed, a finished one at the same particle."""
+    sources, crashed = np.arange(len(runs)), runs.crashed
+    if not crashed.any():
+        return sources
+    logger.warning(
+        "%d runs are left out after errors such as %s", crashed.sum(), runs.errors[crashed][0]
+    )
+    marginal, hopeless = np.flatnonzero(~crashed[:others]), []
+    for group in np.split(sources, range(others, len(runs), count)):
+        lost = crashed[group]
+        if lost.all():
+            hopeless.append(group[0])
+        # A particle with no runs of its own gets the marginal's, and so keeps about its weight.
+        group[lost] = np.resize(marginal if lost.all() else group[~lost], lost.sum())
+    if hopeless:
+        warnings.warn(
+            f"crashes-depend-on-parameters: every run crashed at {len(hopeless)} particles, "
+            f"so nothing is learnt about them. One was {runs.errors[hopeless[0]]}, at "
+            f"{describe_inputs(model, runs, hopeless[0])}. Correct the simulator, or "
+            "narrow the prior.",
+            LindleyWarning,
+            stacklevel=2,
+        )
+    return sources

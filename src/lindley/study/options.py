@@ -67,6 +67,11 @@ class Options:
                 f"utility={utility!r} takes at most {MAX_PARAMETERS} parameters, and the model has "
                 f"{model.prior.layout.size}. Use utility='information'."
             )
+        if utility == "precision" and model.prior.dimension < model.prior.layout.size:
+            raise OptionError(
+                "utility='precision' is infinite here: some parameters fix others, as shares that "
+                "sum to one do. Use utility='variance' or 'information'."
+            )
         most = MAX_NEURAL_BUDGET if isinstance(surrogate, Neural) else 10**15
         return Options(
             _UTILITIES[utility],

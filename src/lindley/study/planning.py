@@ -46,7 +46,7 @@ def inference_for(
     model: Model, options: Options, store: Store | None, only: Array | None = None
 ) -> Inference:
     if isinstance(options.surrogate, Pointwise):
-        return Weighted(model, options.surrogate, options, store)
+        return Weighted(model, options.surrogate, options, store, only)
     if options.surrogate is not None:
         return Simulated(model, options.surrogate, options, store, only)
     if model.likelihood is None:

@@ -1,5 +1,6 @@
 """The loop of a sequential study: ask, do the experiment, tell."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -76,6 +77,7 @@ class Study:
         self._record: list[Observation] = []
         self._by_id: dict[Id, Observation] = {}
         self._suggested: tuple[int, Suggestion] | None = None
+        self._planned: tuple[Suggestion, Plan] | None = None
 
     def ask(self) -> dict[str, Any]:
         """The design to run next. Asking again before a `tell` gives the same answer."""
@@ -88,7 +90,11 @@ class Study:
 
     def plan(self) -> Plan:
         """The design that `ask` gives, with its expected information gain."""
-        return planning.plan(self._current(), self._suggestion())
+        suggestion = self._suggestion()
+        # Kept, because a pointwise surrogate would spend runs on it again.
+        if self._planned is None or self._planned[0] is not suggestion:
+            self._planned = suggestion, planning.plan(self._inference, suggestion)
+        return copy.deepcopy(self._planned[1])
 
     def tell(self, design: Mapping[str, Any], outcome: Any, id: Id | None = None) -> Id:
         """Record what was really done, suggested or not, and what was seen.

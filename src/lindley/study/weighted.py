@@ -28,7 +28,7 @@ from lindley.study.inference import Inference
 from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.store import Store
-from lindley.surrogates.pointwise import MAX_NUMBERS, Pointwise, Sample, Table
+from lindley.surrogates.pointwise import MAX_NUMBERS, Linear, Pointwise, Sample, Table
 
 logger = logging.getLogger("lindley")
 
@@ -47,11 +47,16 @@ class _Snapshot(NamedTuple):
 @final
 class Weighted(Inference):
     def __init__(
-        self, model: Model, surrogate: Pointwise, options: Options, store: Store | None
+        self,
+        model: Model,
+        surrogate: Pointwise,
+        options: Options,
+        store: Store | None,
+        only: Array | None,
     ) -> None:
         super().__init__(model, options, store)
         self._surrogate = surrogate
-        self._box = BlackBox(model, options.seed, self._store, None, self._notice_change)
+        self._box = BlackBox(model, options.seed, self._store, only, self._notice_change)
         self._present: _Snapshot | None = None
 
     def follow(self, record: Sequence[Observation]) -> None:
@@ -151,7 +156,8 @@ class Weighted(Inference):
             scores = RecordLikelihood(table.scorer, np.zeros((1, 0)), table.encode(outcome[None]))(
                 table.rows
             )
-            log_weights = belief.log_weights + scores
+            unseen = np.isnan(outcome[0]) and not np.isnan(sample.own).any()
+            log_weights = belief.log_weights + (0 if unseen else scores)
             belief = replace(belief, log_weights=log_weights - log_sum_exp(log_weights))
             findings = findings + _doubts(observation, belief, sample, outcome)
         return _Snapshot(state.taken + 1, belief, np.vstack([state.designs, designs]), findings)
@@ -192,15 +198,13 @@ class Weighted(Inference):
         own, pooled = replicate_runs(
             self.model, layout, particles, count + _FRESH, marginal, singles, seed
         )
-        if len(singles) > 1:
-            layout = Layout(
-                {
-                    f"{name}{copy}": shape
-                    for copy in range(len(singles))
-                    for name, shape in layout.shapes.items()
-                }
+        sample = Sample(own[:, :count], pooled, layout, len(singles))
+        if np.isnan(sample.own).all():  # an experiment that always fails teaches nothing
+            return (
+                Table(Linear(), np.zeros((len(own), 1)), lambda y: np.ones((len(y), 1))),
+                own[:, count:],
+                sample,
             )
-        sample = Sample(own[:, :count], pooled, layout)
         return self._surrogate.fit(sample), own[:, count:], sample
 
     def _layout(self) -> Layout:
@@ -232,7 +236,8 @@ def _doubts(
     runs, findings = sample.own.reshape(-1, len(outcome)), []
     valid = runs[~np.isnan(runs[:, 0])]
     unseen_failure = np.isnan(outcome[0]) and len(valid) == len(runs)
-    if unseen_failure or ((outcome < valid.min(axis=0)) | (outcome > valid.max(axis=0))).any():
+    low, high = valid.min(axis=0, initial=np.inf), valid.max(axis=0, initial=-np.inf)
+    if unseen_failure or ((outcome < low) | (outcome > high)).any():
         findings.append(
             surprising(
                 observation.id,

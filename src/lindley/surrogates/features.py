@@ -39,14 +39,14 @@ class Custom:
 
     def __init__(self, sample: Sample, function: Callable[[Any], Any]) -> None:
         self._function, self._layout = function, sample.layout
-        own = sample.own.reshape(-1, sample.own.shape[2])
+        own = sample.own.reshape(-1, sample.layout.size)
         valid = own[~np.isnan(own[:, 0])]
         self._can_fail, probes = len(valid) < len(own), valid[:: -(-len(valid) // 7)]
         first = self._call(probes[0])
         count = len(_numbers(first))
         names = list(first) if isinstance(first, Mapping) else []
         self.names = names if len(names) == count else [f"feature[{i}]" for i in range(count)]
-        self._count, self.names = count, self.names + ["failed"] * self._can_fail
+        self._count, self.names = count, sample.labelled(self.names + ["failed"] * self._can_fail)
         # Most such functions also work on many outcomes along a last axis, and far faster.
         self._at_once, singly = False, self._singly(probes)
         with suppress(Exception):
@@ -54,6 +54,7 @@ class Custom:
             self._at_once = together.shape == singly.shape and np.allclose(together, singly)
 
     def __call__(self, outcomes: Array) -> Array:
+        rows, outcomes = len(outcomes), outcomes.reshape(-1, self._layout.size)
         failed = np.isnan(outcomes[:, 0])
         features = np.zeros((len(outcomes), self._count))
         if not failed.all():
@@ -65,7 +66,7 @@ class Custom:
             raise OptionError(
                 f"LFIRE's features are not finite at {where}. Use log1p for log, say."
             )
-        return np.column_stack([features, failed]) if self._can_fail else features
+        return np.column_stack([features, *[failed] * self._can_fail]).reshape(rows, -1)
 
     def _singly(self, outcomes: Array) -> Array:
         distinct, position = np.unique(outcomes, axis=0, return_inverse=True)
@@ -95,6 +96,11 @@ def _whole(parts: dict[str, Any]) -> Any:
 
 
 def _numbers(result: Any) -> Array:
-    return np.asarray(
-        list(result.values()) if isinstance(result, Mapping) else result, float
-    ).ravel()
+    parts = (
+        result.values()
+        if isinstance(result, Mapping)
+        else result
+        if isinstance(result, list | tuple)
+        else [result]
+    )
+    return np.concatenate([np.ravel(part) for part in parts]).astype(float)

@@ -24,7 +24,14 @@ class Sample:
 
     own: Array  # (particles, simulations, outputs)
     marginal: Array  # (simulations, outputs), from particles drawn by their weights
-    layout: Layout
+    layout: Layout  # of one experiment
+    copies: int = 1  # experiments whose outcomes stand end to end
+
+    def labelled(self, names: list[str]) -> list[str]:
+        """Names for things that each experiment has."""
+        if self.copies == 1:
+            return names
+        return [f"{name}#{copy + 1}" for copy in range(self.copies) for name in names]
 
 
 @dataclass(frozen=True)
@@ -80,9 +87,8 @@ class Standardiser:
         self._centre = marginal.mean(axis=0)
         self.spread = np.where(marginal.std(axis=0) > 0, marginal.std(axis=0), 1.0)
         self.whole = np.append(self._code.whole, True)[: marginal.shape[1]]
-        self.names = [sample.layout.columns[i] for i in self._code.kept] + [
-            "failed"
-        ] * self.can_fail
+        columns = sample.labelled(sample.layout.columns)
+        self.names = [columns[i] for i in self._code.kept] + ["failed"] * self.can_fail
 
     def __call__(self, outcomes: Array) -> Array:
         flat = (self._coded(outcomes.reshape(-1, outcomes.shape[-1])) - self._centre) / self.spread
