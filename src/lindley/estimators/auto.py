@@ -64,7 +64,7 @@ class Auto:
     def objective(
         self, rng: np.random.Generator, situation: Situation
     ) -> Callable[[Array, int], Array]:
-        several = situation.outputs > 1 and situation.members[0].support() is None
+        several = situation.samples_vectors
         least = len(situation.members) * (2 if several else 1)
         most = _MOST_SEARCH_PARTICLES * situation.work / np.sqrt(situation.outputs * least)
         # With several outputs the noise comes from the outcomes, which particles do not cure.

@@ -26,6 +26,11 @@ class Situation:
     work: float  # a multiplier for sample sizes
     utility: Utility | None = None  # None for information
 
+    @property
+    def samples_vectors(self) -> bool:
+        """Whether outcomes have several outputs and are too many to list: the noisiest case."""
+        return self.outputs > 1 and self.members[0].support() is None
+
 
 @runtime_checkable
 class Estimator(Protocol):

@@ -6,10 +6,12 @@ from typing import final
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.search.bayesian import Bayesian
 from lindley.search.protocol import Landscape
 from lindley.search.sampling import around, spread
 
 _EXTRA_GENERATIONS = 4
+_MOST_SMOOTHED = 8  # dimensions
 _FLAT = 1e-6  # differences this small are rounding
 _NEGLIGIBLE = 0.003  # a share of the best value
 
@@ -22,6 +24,8 @@ class Auto:
     def maximize(self, rng: np.random.Generator, landscape: Landscape) -> Array:
         points, values = _sweep(rng, landscape)
         finalists = _refine(rng, landscape, points, values)
+        if landscape.rough and 1 < landscape.dimension <= _MOST_SMOOTHED:
+            return _smoothed(rng, landscape, finalists)
         return _race(landscape, finalists)
 
 
@@ -49,7 +53,10 @@ def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, value
     """Evolve a few parents. Each generation scores them afresh, so no lucky value lasts."""
     dimension = landscape.dimension
     brood = 16 if dimension == 1 else 32
-    generations = int(min(2 + 3 * (dimension - 1), 60) * np.sqrt(landscape.work))
+    generations = int(
+        min(2 + (1 if landscape.rough and dimension <= _MOST_SMOOTHED else 3) * (dimension - 1), 60)
+        * np.sqrt(landscape.work)
+    )
     runners_up = _best_distinct(landscape, points, values, 6)
     parents, centres = runners_up[:4], []
     # The nearest points that were clearly worse bound the size of the peak.
@@ -80,6 +87,20 @@ def _has_settled(best: Array, values: Array) -> bool:
     """Whether `best` is in a corner, or has several near equals and so is not on a steep flank."""
     rivals = values >= values.max() - 3 * _NEGLIGIBLE * abs(values.max())
     return bool(rivals.sum() >= 4 or (best % 1 == 0).all())
+
+
+def _smoothed(rng: np.random.Generator, landscape: Landscape, finalists: Array) -> Array:
+    """Comparisons drown in noise on a broad peak, where a fit through many values does not."""
+    finalists = landscape.distinct(finalists)
+    raced = finalists[landscape(finalists, landscape.repeats // 4).argmax()]
+    if (raced % 1 == 0).all():
+        return np.asarray(raced)
+    nearby = landscape.canonical(around(rng, finalists[:3], 2 * landscape.dimension, 0.08, 0.25))
+    starts = landscape.distinct(np.vstack([raced, finalists[1:3], finalists[-3:], nearby]))
+    peak = Bayesian(len(starts) + 5 * landscape.dimension).from_points(rng, landscape, starts)
+    # The fit would round off a sharp peak, so it must not be plainly worse.
+    leads = np.diff(landscape.samples(np.vstack([peak, raced]), landscape.repeats))
+    return np.asarray(raced if leads.mean() > 2 * leads.std(ddof=1) / np.sqrt(len(leads)) else peak)
 
 
 def _race(landscape: Landscape, points: Array) -> Array:

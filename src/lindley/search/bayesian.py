@@ -38,6 +38,10 @@ class Bayesian:
         opening = min(3 + 2 * landscape.dimension, max(3, self.evaluations // 2))
         starts = np.vstack([spread(rng, opening, landscape.dimension) for _ in range(4)])
         points = landscape.distinct(_centred(landscape, starts))[:opening]
+        return self.from_points(rng, landscape, points)
+
+    def from_points(self, rng: np.random.Generator, landscape: Landscape, points: Array) -> Array:
+        """Begin with these allowed points, which count among the evaluations."""
         values, variances = landscape.estimates(points)
         settings = None
         while True:

@@ -26,6 +26,8 @@ class Landscape:
     work: float = 1  # a multiplier for the number of evaluations
     patience: float = 1  # and a further one for telling close rivals apart
     limit: int | None = None  # the evaluations that a budget pays for
+    rough: bool = False  # whether even neighbouring points share little of their noise
+    repeats: int = 16  # that make a value good enough to score a point only once
     evaluations: int = 0
 
     @property
@@ -50,7 +52,7 @@ class Landscape:
 
     def estimates(self, points: Array) -> tuple[Array, Array]:
         """Values good enough to score each point only once, and their variances."""
-        values = self.samples(points, max(8, int((16 if self.dimension == 1 else 64) * self.work)))
+        values = self.samples(points, self.repeats)
         return values.mean(axis=0), values.var(axis=0, ddof=1) / len(values)
 
     def reserve(self, count: int) -> None:

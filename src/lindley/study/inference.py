@@ -70,6 +70,10 @@ class Inference(ABC):
     @abstractmethod
     def _drawing(self, belief: Belief) -> Callable[[np.random.Generator, int], Points]: ...
 
+    def is_rough(self, copies: int) -> bool:
+        """Whether the objective rests on a few draws of an outcome with several outputs."""
+        return False
+
     def evaluation_limit(self, copies: int) -> int | None:
         """How many designs a search may score within the budget, if scoring spends runs."""
         return None

@@ -83,11 +83,19 @@ def suggest(inference: Inference, count: int) -> Suggestion:
     landmarks = model.space.to_unit(recent).reshape(-1, copies * model.space.size)
     objective = inference.objective(rng, copies)
     logger.info("Searching for the best design")
-    # Beside the cost of fitting a surrogate, a longer search in one dimension is free.
-    patience = 4 if options.surrogate and landmarks.shape[1] == 1 else 1
-    limit = inference.evaluation_limit(copies)
+    single = landmarks.shape[1] == 1
     landscape = Landscape(
-        objective, model.feasible, copies, landmarks, options.work, patience, limit
+        objective,
+        model.feasible,
+        copies,
+        landmarks,
+        options.work,
+        # Beside the cost of fitting a surrogate, a longer search in one dimension is free.
+        patience=4 if options.surrogate and single else 1,
+        limit=inference.evaluation_limit(copies),
+        rough=inference.is_rough(copies),
+        # A surrogate's repeat already holds one replicate for each member.
+        repeats=max(8, int((16 if single or options.surrogate else 64) * options.work)),
     )
     point = model.feasible.repaired(options.search.maximize(rng, landscape))
     return Suggestion(model.space.from_unit(point).reshape(count, -1), landscape.evaluations)

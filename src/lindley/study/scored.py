@@ -38,6 +38,9 @@ class Scored(Inference):
         situation = self._situation(*self.members(), self.belief(), copies)
         return self.options.estimator.objective(rng, situation)
 
+    def is_rough(self, copies: int) -> bool:
+        return self._situation(*self.members(), self.belief(), copies).samples_vectors
+
     def _situation(
         self, members: Sequence[Experiment], outputs: int, belief: Belief, copies: int
     ) -> Situation:
