@@ -4,6 +4,7 @@ python -m benchmarks.searches [bayesian] [series]
 """
 
 import sys
+import time
 
 import numpy as np
 
@@ -35,9 +36,12 @@ def bayesian():
 
 def series():
     for black_box in (False, True):
+        began = time.perf_counter()
         designs = chosen(ly.problems.death_series(black_box=black_box), 5)
+        seconds = (time.perf_counter() - began) / 5
         values = np.round([death_series(each["times"]) for each in designs], 3)
-        print(f"four times, {'black box' if black_box else 'likelihood'}: {values}", flush=True)
+        label = "black box" if black_box else "likelihood"
+        print(f"four times, {label}: {values}, {seconds:.0f} s each", flush=True)
 
 
 PARTS = {"bayesian": bayesian, "series": series}

@@ -32,9 +32,8 @@ def settings(problem, full):
         if problem == "linear"
         else variable.high * np.linspace(0.15, 1, 8) ** 2
     )
-    return LFIRE(
-        512 if problem == "sir" else 1000, 120 if problem != "death" else 1000, features=features
-    ), grid
+    sizes = {"linear": (1000, 120), "death": (1000, 1000), "sir": (768, 200)}[problem]
+    return LFIRE(*sizes, features=features), grid
 
 
 def played(problem, surrogate, grid=None):

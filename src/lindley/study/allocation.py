@@ -7,6 +7,8 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.belief.updating import Widened
 from lindley.model.constraint import FeasibleSet
+from lindley.model.space import DesignSpace
+from lindley.model.variables import Schedule
 from lindley.search.sampling import around, spread
 from lindley.surrogates.ensemble import TWIN_SPACING
 
@@ -22,11 +24,13 @@ class Allowance:
     budget: int | None
     work: float
     sequential: bool
+    dimension: int  # of the designs that the runs must cover
 
     @property
     def opening(self) -> int:
         if self.budget is None:
-            return self._usual
+            # A search finds a surrogate's flattering errors, and a larger space has more of them.
+            return int(self._usual * np.clip(self.dimension**2 / 4, 1, 4))
         return self.budget * 4 // 5 if self.sequential else self.budget
 
     def stages(self, round_: int) -> list[int]:
@@ -52,17 +56,18 @@ def with_twins(first: int, parameters: Array, designs: Array) -> tuple[Array, Ar
 
 
 def anywhere(rng: np.random.Generator, feasible: FeasibleSet, count: int) -> Array:
-    return _allowed(feasible, spread(rng, count, feasible.space.size))
+    return _allowed(rng, feasible, spread(rng, count, feasible.space.size))
 
 
 def promising(
     rng: np.random.Generator, feasible: FeasibleSet, points: Array, values: Array, count: int
 ) -> Array:
     """Designs near those `points` of the unit cube whose `values` come close to the best."""
-    weights = np.exp((values - values.max()) / (0.07 * abs(values.max()) + 1e-9))
+    closeness = min(0.07 * abs(values.max()), (values.max() - np.median(values)) / 2)
+    weights = np.exp((values - values.max()) / (closeness + 1e-9))
     chosen = points[rng.choice(len(points), size=count, p=weights / weights.sum())]
     return _allowed(
-        feasible, around(rng, chosen.reshape(-1, feasible.space.size), count, 0.01, 0.15)
+        rng, feasible, around(rng, chosen.reshape(-1, feasible.space.size), count, 0.01, 0.15)
     )
 
 
@@ -74,7 +79,7 @@ def at_told(
     parts = [
         rng.choice(told[-new:], newest),
         rng.choice(told, older),
-        _allowed(feasible, around(rng, feasible.space.to_unit(told), near, 0.003, 0.2)),
+        _allowed(rng, feasible, around(rng, feasible.space.to_unit(told), near, 0.003, 0.2)),
         anywhere(rng, feasible, count - newest - older - near),
     ]
     return rng.permutation(np.vstack(parts))
@@ -90,6 +95,21 @@ def within_support(rng: np.random.Generator, widened: Widened, count: int) -> Ar
     return found[:count]
 
 
-def _allowed(feasible: FeasibleSet, points: Array) -> Array:
+def _allowed(rng: np.random.Generator, feasible: FeasibleSet, points: Array) -> Array:
     """A simulator may not work where the constraint bars a design, so it is never run there."""
-    return feasible.space.from_unit(feasible.repaired(points, halvings=3))
+    return feasible.space.from_unit(
+        feasible.repaired(_with_close_times(rng, feasible.space, points), halvings=3)
+    )
+
+
+def _with_close_times(rng: np.random.Generator, space: DesignSpace, points: Array) -> Array:
+    """Close up one interval in some schedules. A search goes there, but even draws never do."""
+    points = space.in_order(points)
+    for name, variable in space.variables.items():
+        if isinstance(variable, Schedule) and variable.n > 1:
+            rows = np.flatnonzero(rng.random(len(points)) < 0.25)
+            later = space.layout.slices[name].start + rng.integers(1, variable.n, len(rows))
+            kept = np.maximum(rng.uniform(-0.3, 0.6, len(rows)), 0) ** 2
+            interval = points[rows, later] - points[rows, later - 1]
+            points[rows, later] -= (1 - kept) * interval
+    return points

@@ -62,7 +62,10 @@ class Simulated(Scored):
         super().__init__(model, options, store)
         self._surrogate = surrogate
         self._box = BlackBox(model, options.seed, self._store, only, self._notice_change)
-        self._allowance = allocation.Allowance(options.budget, options.work, store is not None)
+        dimension = model.space.size if only is None else 1
+        self._allowance = allocation.Allowance(
+            options.budget, options.work, store is not None, dimension
+        )
         self._present: _Snapshot | None = None
         self._warned: set[str] = set()
 
@@ -169,7 +172,7 @@ class Simulated(Scored):
             objective = _avoiding_crashes(
                 self.model, runs, estimators.Auto().objective(rng, situation)
             )
-            values = objective(space.from_unit(points), 1)[0]
+            values = objective(space.from_unit(points), 1 if space.size == 1 else 3).mean(axis=0)
             designs = allocation.promising(rng, self.model.feasible, points, values, count)
             parameters = self.model.prior.draw(rng, count).values
             runs = self._box.bank.extend(

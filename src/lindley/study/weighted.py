@@ -156,6 +156,9 @@ class Weighted(Inference):
             scores = RecordLikelihood(table.scorer, np.zeros((1, 0)), table.encode(outcome[None]))(
                 table.rows
             )
+            if table.log_ratios:
+                # So many runs cannot show a larger ratio: it is a polynomial's extrapolation.
+                scores = np.minimum(scores, np.log(self._surrogate.simulations))
             unseen = np.isnan(outcome[0]) and not np.isnan(sample.own).any()
             log_weights = belief.log_weights + (0 if unseen else scores)
             belief = replace(belief, log_weights=log_weights - log_sum_exp(log_weights))

@@ -75,13 +75,17 @@ def _independent(valid: Array, origin: Array) -> tuple[Array, Array, Array]:
     rows = np.column_stack([np.ones(len(valid)), offsets / sizes])
     rows /= np.abs(rows).max(axis=1, keepdims=True)
     basis, kept = rows[:, :1] / np.linalg.norm(rows[:, 0]), []
-    for index, column in enumerate(rows[:, 1:].T):
+    # A density holds a fixed bound well, but not one that moves with other outputs. So of outputs
+    # with a fixed total, the one left out is the one least often at a bound.
+    at_bound = ((valid == valid.min(axis=0)) | (valid == valid.max(axis=0))).mean(axis=0)
+    for index in np.argsort(-at_bound.round(2), kind="stable").tolist():
+        column = rows[:, index + 1]
         rest = column - basis @ (basis.T @ column)
         rest -= basis @ (basis.T @ rest)
         if np.linalg.norm(rest) > _TOLERANCE * np.linalg.norm(column):
             basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
             kept.append(index)
-    kept = kept or [0]  # a network needs one output, even a constant one
+    kept = sorted(kept) or [0]  # a network needs one output, even a constant one
     implied = np.linalg.lstsq(rows[:, [0, *(index + 1 for index in kept)]], rows[:, 1:])[0]
     implied = implied * sizes / np.append(1, sizes[kept])[:, None]
     return np.array(kept), implied, 1e-6 * sizes + 1e-12 * np.abs(origin)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.model.space import DesignSpace
-from lindley.model.variables import Choice
+from lindley.model.variables import Choice, Schedule
 from lindley.surrogates.inputs import InputScale, trend_terms
 from lindley.surrogates.outputs import OutputScale
 
@@ -20,6 +20,7 @@ class Frame(eqx.Module):
     parameters: InputScale
     designs: InputScale
     outputs: OutputScale
+    extension: Array  # designs @ extension adds the intervals of each schedule
 
     @staticmethod
     def fit(
@@ -31,6 +32,8 @@ class Frame(eqx.Module):
         focused: Array,
     ) -> "Frame":
         """Scales that resolve the `focused` runs finely, and still reach all the others."""
+        extension = _extension(space)
+        designs = designs @ extension
         labels = tuple(
             (space.layout.slices[name].start, len(variable.values))
             for name, variable in space.variables.items()
@@ -44,7 +47,8 @@ class Frame(eqx.Module):
         rows = np.flatnonzero(valid & focused if (valid & focused).any() else valid)
         rows = rows[:: -(-len(rows) // _FIT_ROWS)]
         terms = trend_terms(scales, parameters[rows], designs[rows])
-        return Frame(*scales, OutputScale.fit(coded[rows, :-1].T, whole, terms)).spanning(coded)
+        outputs = OutputScale.fit(coded[rows, :-1].T, whole, terms)
+        return Frame(*scales, outputs, extension).spanning(coded)
 
     def spanning(self, coded: Array) -> "Frame":
         """With the outputs' bounds set to the extremes of these runs."""
@@ -59,10 +63,14 @@ class Frame(eqx.Module):
     def inputs(self, parameters: Any, designs: Any) -> tuple[Any, Any]:
         """The network's inputs (f, n), which end with the design's, and the trend (d, n)."""
         xp = parameters.__array_namespace__()
-        features = [self.parameters.features(parameters), self.designs.features(designs)]
-        terms = trend_terms((self.parameters, self.designs), parameters, designs)
+        features = [self.parameters.features(parameters), self.context(designs)]
+        terms = trend_terms((self.parameters, self.designs), parameters, designs @ self.extension)
         trend = xp.clip(self.outputs.trend @ terms, -1e7, 1e7)
         return xp.concatenate(features), trend.astype(np.float32)
+
+    def context(self, designs: Any) -> Any:
+        """The inputs that describe the design."""
+        return self.designs.features(designs @ self.extension)
 
     def rows(self, parameters: Array, designs: Array, coded: Array) -> Array:
         """Runs as float32 rows for training."""
@@ -70,3 +78,13 @@ class Frame(eqx.Module):
         edges, scaled, bounded = self.outputs.views(coded[:, :-1].T)
         parts = [inputs, trend, *edges, scaled, bounded, coded[:, -1:].T]
         return np.ascontiguousarray(np.concatenate(parts).T, np.float32)
+
+
+def _extension(space: DesignSpace) -> Array:
+    identity = np.eye(space.size)
+    intervals = [
+        np.diff(identity[:, space.layout.slices[name]], axis=1)
+        for name, variable in space.variables.items()
+        if isinstance(variable, Schedule)
+    ]
+    return np.hstack([identity, *intervals])

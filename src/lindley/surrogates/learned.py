@@ -110,7 +110,7 @@ class Learned(Experiment):
         factors, odds = self.network.from_inputs(*self.frame.inputs(parameters, designs))
         # Without failures among the runs, the odds of one say nothing about the parameters.
         odds = jnp.where(self.can_fail, odds, _NEVER)
-        return factors, odds, self.frame.designs.features(design[None])
+        return factors, odds, self.frame.context(design[None])
 
 
 @final
