@@ -10,6 +10,7 @@ from lindley.estimators.utility import Moments, Utility
 from lindley.surrogates.pointwise import Table
 
 _BLOCK = DESIGNS * STRATA
+_DOUBT = 0.005  # the share of each posterior that is left as the belief was
 
 
 def by_particle(
@@ -30,7 +31,9 @@ def by_particle(
         if utility and moments:
             values, merits = utility.figures(moments, sums)
         else:
-            values = merits = sums.own - sums.peak - np.log(sums.mass / count)
+            ratios = sums.own - sums.peak - np.log(sums.mass / count)
+            # Still a lower bound, but one that a run far in a Gaussian's tail cannot sink.
+            values = merits = np.logaddexp(ratios + np.log1p(-_DOUBT), np.log(_DOUBT))
     return values.reshape(count, each).mean(axis=1), merits.reshape(count, each).mean(axis=1)
 
 

@@ -13,7 +13,7 @@ from lindley.errors import OptionError
 from lindley.model.experiment import Scorer
 from lindley.surrogates.pointwise import Pointwise, Sample, Standardiser, Table
 
-_REFERENCE_RUNS = 2000
+_REFERENCE_RUNS, _FEWEST_NEIGHBOURS = 2000, 6
 
 
 @final
@@ -22,7 +22,7 @@ class ABC(Pointwise):
     """Distances are between outcomes, or their summaries, scaled by their spread.
 
     Args:
-        tolerance: The share of all runs that count as close to an outcome.
+        tolerance: The share of all runs that count as close to a usual outcome.
         kernel: "gaussian" weighs runs by distance; "uniform" accepts or rejects them.
 
     The other arguments are those of `Pointwise`.
@@ -49,9 +49,14 @@ class ABC(Pointwise):
         per_particle = -(-_REFERENCE_RUNS // len(own))
         tree = KDTree(own[:, :per_particle].reshape(-1, own.shape[2]))
 
+        rank = int(np.ceil(self.tolerance * tree.n))
+        usual = np.median(tree.query(tree.data[::10], [rank])[0])
+
         def encode(outcomes: Array) -> Array:
             z = standardise(outcomes)
-            radius = tree.query(z, [int(np.ceil(self.tolerance * tree.n))])[0]
+            nearest, radius = tree.query(z, [min(_FEWEST_NEIGHBOURS, rank), rank])[0].T
+            # Around a rare outcome the full share would reach runs that are nothing like it.
+            radius = np.minimum(radius, np.maximum(nearest, usual))
             return np.column_stack([z, 1 / (1.001 * radius**2 + 1e-10)])
 
         scorer = _Closeness(self.kernel == "uniform", self.tolerance)
