@@ -34,6 +34,7 @@ def in_bed(beta, gamma, first_cases, day, rng):
     state, step = np.array([PUPILS - first_cases, first_cases]), 1 / STEPS_PER_DAY
     for index in range(day.max() * STEPS_PER_DAY):
         state += step * change(state + step / 2 * change(state)) * (index < day * STEPS_PER_DAY)
+        state = state.clip(0, PUPILS)
     return rng.negative_binomial(DISPERSION, DISPERSION / (DISPERSION + state[1]))
 
 

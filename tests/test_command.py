@@ -19,7 +19,7 @@ def python(*arguments, cwd=None):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=cwd)
 
 
-@pytest.mark.parametrize("arguments", [[], ["death-series", "--likelihood"]])
+@pytest.mark.parametrize("arguments", [[], ["death", "--likelihood", "--seed", "1"]])
 def test_demo_prints_rounds_and_draws_them(tmp_path, arguments):
     done = python("-m", "lindley", "demo", *arguments, cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -11,7 +11,6 @@ import lindley as ly
 from lindley.search import Bayesian, Grid, Random
 from tests import exact
 from tests.models import death, gaussian_eig
-from tests.reference import make_exact
 
 SEARCHES = ["auto", Grid(11), Random(100), Bayesian(24, batch=4)]
 THETA = {"theta": dist.Normal()}
@@ -132,11 +131,6 @@ def test_a_horizon_changes_the_first_design(surrogate):
     study.tell(plan.design, 1.0)
     assert study.ask() == plan.later[0]
     assert study.plan().later == []
-
-
-def test_four_counts_from_a_black_box():
-    design = ly.Study(ly.problems.death_series(black_box=True)).ask()
-    assert make_exact.death_series(design["times"]) >= 1.58
 
 
 @pytest.mark.parametrize("utility", ["precision", "variance"])

@@ -2,7 +2,7 @@
 
 python -m benchmarks.thesis [FOLDER] [--full]
 
-`--full` uses the thesis's own numbers of runs and grid points, which takes over an hour.
+`--full` uses the thesis's own numbers of runs and grid points, and takes far longer.
 """
 
 import argparse

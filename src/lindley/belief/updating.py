@@ -24,6 +24,9 @@ class Widened:
         # Less in more dimensions, so that the share of draws within the belief holds steady.
         self._near = Mixture.fit(rng, coordinates).blurred(1 + prior.dimension**-0.5)
         self._prior = prior
+        # Further out than the prior or the belief ever goes, a simulator may well break down.
+        reached = np.append(prior.draw(rng, 4096).log_prior, belief.resampled(rng, 4096).log_prior)
+        self.plausible = float(reached[np.isfinite(reached)].min()) - 1
 
     def draw(self, rng: np.random.Generator, count: int) -> Points:
         """Some may lie outside the prior's support, with a `log_prior` of minus infinity."""

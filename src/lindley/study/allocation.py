@@ -86,11 +86,11 @@ def at_told(
 
 
 def within_support(rng: np.random.Generator, widened: Widened, count: int) -> Array:
-    """Parameter vectors that the prior allows: a simulator is never handed any other."""
+    """Parameter vectors that are at all plausible: a simulator is never handed any other."""
     found = np.empty((0, 0))
     while len(found) < count:
         points = widened.draw(rng, 2 * count)
-        allowed = points.values[np.isfinite(points.log_prior)]
+        allowed = points.values[points.log_prior > widened.plausible]
         found = np.vstack([found, allowed]) if len(found) else allowed
     return found[:count]
 

@@ -218,6 +218,8 @@ class Simulated(Scored):
             fit = self._fitted(rng, runs, first, fit)
             logger.info("Updating the posterior")
             belief = rebuild(rng, belief, prior, _likelihood(fit, state.designs, state.outcomes))
+            # Far from its runs a surrogate is vague, and one particle there would swamp the sd.
+            belief = belief.without_strays()
             if widened.covers(rng, belief):
                 break
         return state._replace(

@@ -44,6 +44,8 @@ class Frame(eqx.Module):
             InputScale.fit(designs, designs, labels),
         )
         valid = coded[:, -1] == 0
+        if not focused.all():  # the few focused runs that range over the prior would set the scale
+            focused = focused & (np.abs(scales[0].even(parameters)) < 5).all(axis=0)
         rows = np.flatnonzero(valid & focused if (valid & focused).any() else valid)
         rows = rows[:: -(-len(rows) // _FIT_ROWS)]
         terms = trend_terms(scales, parameters[rows], designs[rows])
