@@ -159,8 +159,9 @@ class Weighted(Inference):
             if table.log_ratios:
                 # So many runs cannot show a larger ratio: it is a polynomial's extrapolation.
                 scores = np.minimum(scores, np.log(self._surrogate.simulations))
-            unseen = np.isnan(outcome[0]) and not np.isnan(sample.own).any()
-            log_weights = belief.log_weights + (0 if unseen else scores)
+            log_weights = belief.log_weights + (
+                0 if _is_unseen_failure(outcome, sample) else scores
+            )
             belief = replace(belief, log_weights=log_weights - log_sum_exp(log_weights))
             findings = findings + _doubts(observation, belief, sample, outcome)
         return _Snapshot(state.taken + 1, belief, np.vstack([state.designs, designs]), findings)
@@ -233,14 +234,17 @@ class Weighted(Inference):
         return f"weighted-1-{zlib.crc32(identity.encode()):08x}"
 
 
+def _is_unseen_failure(outcome: Array, sample: Sample) -> bool:
+    return bool(np.isnan(outcome[0]) and not np.isnan(sample.own).any())
+
+
 def _doubts(
     observation: Observation, belief: Belief, sample: Sample, outcome: Array
 ) -> list[Finding]:
     runs, findings = sample.own.reshape(-1, len(outcome)), []
     valid = runs[~np.isnan(runs[:, 0])]
-    unseen_failure = np.isnan(outcome[0]) and len(valid) == len(runs)
     low, high = valid.min(axis=0, initial=np.inf), valid.max(axis=0, initial=-np.inf)
-    if unseen_failure or ((outcome < low) | (outcome > high)).any():
+    if _is_unseen_failure(outcome, sample) or ((outcome < low) | (outcome > high)).any():
         findings.append(
             surprising(
                 observation.id,
