@@ -1,6 +1,7 @@
 """The border between NumPy on the host and compiled JAX programs."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -13,6 +14,8 @@ from lindley.arrays import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_THREAD = "lindley-core"
 
 
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -52,12 +55,14 @@ def in_chunks(function: Callable[..., Any], size: int, *arrays: Array) -> Any:
 def across_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """Map in threads: small programs use one core each, and release the interpreter's lock.
 
-    `function` must not call `across_cores` itself, or the pool could wait on its own threads.
+    A call from within one of those threads runs there, as the pool must not wait on itself.
     """
+    if threading.current_thread().name.startswith(_THREAD):
+        return list(map(function, items))
     return list(_threads().map(function, items))
 
 
 @cache
 def _threads() -> ThreadPoolExecutor:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(min(cores or 1, 8), thread_name_prefix="lindley")
+    return ThreadPoolExecutor(min(cores or 1, 8), thread_name_prefix=_THREAD)

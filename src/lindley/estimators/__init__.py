@@ -2,6 +2,30 @@
 
 from lindley.estimators.auto import Auto
 from lindley.estimators.estimate import Estimate
-from lindley.estimators.protocol import Estimator, Situation
+from lindley.estimators.importance import MLMC, Importance, Laplace
+from lindley.estimators.learned.adaptive import ACE, VNMC
+from lindley.estimators.learned.bounds import NWJ, InfoNCE, Marginal, MarginalLikelihood, Posterior
+from lindley.estimators.nested import NMC, PCE, Enumerate
+from lindley.estimators.protocol import Criterion, Differentiable, Estimator, Situation
 
-__all__ = ["Auto", "Estimate", "Estimator", "Situation"]
+__all__ = [
+    "ACE",
+    "MLMC",
+    "NMC",
+    "NWJ",
+    "PCE",
+    "VNMC",
+    "Auto",
+    "Criterion",
+    "Differentiable",
+    "Enumerate",
+    "Estimate",
+    "Estimator",
+    "Importance",
+    "InfoNCE",
+    "Laplace",
+    "Marginal",
+    "MarginalLikelihood",
+    "Posterior",
+    "Situation",
+]

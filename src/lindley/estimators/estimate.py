@@ -21,6 +21,7 @@ class Estimate:
         notes: Reasons to doubt it, such as a ceiling that the sample size sets.
         utility: What `value` measures. Only information is in nats.
         details: What a surrogate found for each design, such as LFIRE's selected features.
+        bias: The side on which `value` errs beyond chance: "upward", "downward", "either", "none".
     """
 
     value: Any
@@ -32,6 +33,7 @@ class Estimate:
     notes: tuple[str, ...] = ()
     utility: str = "information"
     details: Any = None
+    bias: str = "either"
 
     def __float__(self) -> float:
         return float(self.value)
@@ -47,4 +49,5 @@ class Estimate:
         form, unit = (".3f", "nats") if self.utility == "information" else (".4g", self.utility)
         figures = ", ".join(f"{value:{form}} ± {stderr:{form}}" for value, stderr in pairs)
         runs = f", {self.simulations:,} runs" if self.simulations else ""
-        return "\n".join([f"{figures} {unit} ({self.method}{runs})", *self.notes])
+        side = {"upward": ", errs upward", "downward": ", errs downward"}.get(self.bias, "")
+        return "\n".join([f"{figures} {unit} ({self.method}{side}{runs})", *self.notes])

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.compiled import as_key, compiled, padded
+from lindley.compiled import as_key, compiled, in_chunks, padded
 from lindley.errors import LindleyError
 from lindley.model.experiment import Experiment, Scorer
 from lindley.seeds import key_data
@@ -70,26 +70,63 @@ def pair_sums(
     particles: Array,
     designs: Array,
     outcomes: Array,
-    owners: Array,
+    owners: Array | None,
     terms: Array | None = None,
 ) -> PairSums:
     """Sums for `outcomes` (designs, g, outputs), drawn by the particles `owners` (-1 for none).
 
-    `terms` (particles, t) are further functions of the particles to sum.
+    `terms` (particles, t) are further functions of the particles to sum. Without `owners` only
+    the peak and the mass mean anything, which is faster.
     """
     count, parts = len(designs), []
-    fixed = [padded(array, DESIGNS) for array in (designs, outcomes, owners)]
+    fixed = [padded(array, DESIGNS) for array in (designs, outcomes)]
     terms = particles[:, :0] if terms is None else terms
     # Wide rows get a shorter buffer, as copying one would otherwise outweigh the work.
     size = _PARTICLES if particles.shape[1] + terms.shape[1] < 64 else CHUNK
     for start in range(0, len(particles), size):
         some, their_terms = particles[start : start + size], terms[start : start + size]
-        buffers = padded(some, size), padded(their_terms, size), *fixed[:2], fixed[2] - start
+        theirs = None if owners is None else padded(owners, DESIGNS) - start
+        buffers = padded(some, size), padded(their_terms, size), *fixed, theirs
         sums = PairSums.unpacked(_sums(scorer, *buffers, count, len(some))[:, :count])
         if (invalid := (np.isnan(sums.mass) | np.isnan(sums.own)).any(axis=1)).any():
             raise _blame(scorer, some, designs[invalid.argmax()], outcomes[invalid.argmax()])
         parts.append(sums)
     return reduce(PairSums.merged, parts)
+
+
+def log_evidence(scorer: Scorer, particles: Array, designs: Array, outcomes: Array) -> Array:
+    """The log of each outcome's mean likelihood, for `outcomes` (designs, g, outputs)."""
+    sums = pair_sums(scorer, particles, designs, outcomes, None)
+    with np.errstate(divide="ignore"):
+        return np.asarray(sums.peak + np.log(sums.mass / len(particles)))
+
+
+def score_table(scorer: Scorer, outcomes: Array, particles: Array, design: Array) -> Array:
+    """All scores (g, m), for the few uses that need more than their sums. Invalid is impossible."""
+    rows = padded(outcomes, CHUNK)
+    table = in_chunks(lambda some: _table(scorer, rows, some, design).T, CHUNK, particles)
+    return _possible(table.T[: len(outcomes)])
+
+
+def paired_scores(scorer: Scorer, outcomes: Array, particles: Array, design: Array) -> Array:
+    """Each outcome's score at the particle of the same row. Invalid is impossible."""
+    return _possible(
+        in_chunks(lambda *rows: _paired(scorer, *rows, design), 8 * CHUNK, outcomes, particles)
+    )
+
+
+def _possible(scores: Array) -> Array:
+    return np.where(scores < np.inf, scores, -np.inf)
+
+
+@compiled
+def _table(scorer: Scorer, outcomes: jax.Array, particles: jax.Array, design: jax.Array) -> Any:
+    return scorer.score(outcomes, particles, design)
+
+
+@compiled
+def _paired(scorer: Scorer, outcomes: jax.Array, particles: jax.Array, design: jax.Array) -> Any:
+    return scorer.paired(outcomes, particles, design).astype(float)
 
 
 def sample_outcomes(
@@ -118,7 +155,7 @@ def _sums(
     terms: jax.Array,
     designs: jax.Array,
     outcomes: jax.Array,
-    owners: jax.Array,
+    owners: jax.Array | None,
     design_count: int,
     particle_count: int,
 ) -> Any:
@@ -128,27 +165,35 @@ def _sums(
         design, chunk = jnp.divmod(task, chunks)
         scores = scorer.score(outcomes[design], _chunk(particles, chunk), designs[design])
         start = chunk * CHUNK
-        sums = _summed(scores, _chunk(terms, chunk), owners[design] - start, particle_count - start)
+        theirs = None if owners is None else owners[design] - start
+        sums = _summed(scores, _chunk(terms, chunk), theirs, particle_count - start)
         return totals.at[:, design].set(
             jnp.vstack(PairSums.unpacked(totals[:, design]).merged(sums))
         )
 
     nothing = np.array([_LOWEST, 0, 0, 0, -np.inf, *[0] * terms.shape[1]])[:, None, None]
-    blank = jnp.broadcast_to(nothing, (len(nothing), *owners.shape))
+    blank = jnp.broadcast_to(nothing, (len(nothing), *outcomes.shape[:2]))
     return jax.lax.fori_loop(0, design_count * chunks, add, blank)
 
 
-def _summed(scores: jax.Array, terms: jax.Array, owners: jax.Array, real: jax.Array) -> PairSums:
+def _summed(
+    scores: jax.Array, terms: jax.Array, owners: jax.Array | None, real: jax.Array
+) -> PairSums:
     """Only the first `real` particles count; the rest are padding."""
-    own = scores[jnp.arange(len(scores)), jnp.clip(owners, 0, CHUNK - 1)]
-    own = jnp.where((owners >= 0) & (owners < CHUNK), own, -jnp.inf)
     index = jnp.arange(CHUNK)
-    others = jnp.where((owners[:, None] == index) | (index >= real), -jnp.inf, scores)
+    own, left_out = jnp.full(len(scores), -jnp.inf), index >= real
+    if owners is not None:
+        found = scores[jnp.arange(len(scores)), jnp.clip(owners, 0, CHUNK - 1)]
+        own = jnp.where((owners >= 0) & (owners < CHUNK), found, own)
+        left_out |= owners[:, None] == index
+    others = jnp.where(left_out, -jnp.inf, scores)
     peak = jnp.maximum(others.max(axis=1), _LOWEST)
     # Large terms have cancelled by now, so single precision is enough, and twice as fast.
     logs = jnp.maximum((others - peak[:, None]).astype(jnp.float32), -200)
     shares = jnp.exp(logs)
-    mass, moment, square = ((shares * each).sum(axis=1) for each in (1, logs, shares))
+    mass = moment = square = shares.sum(axis=1)
+    if owners is not None:
+        moment, square = (shares * logs).sum(axis=1), (shares * shares).sum(axis=1)
     if terms.shape[1]:  # a narrow posterior's variance is a small difference of these sums
         mass = shares.astype(float).sum(axis=1)
     return PairSums(peak, mass, moment, square, own, terms.T @ shares.T.astype(float))
@@ -176,6 +221,6 @@ def _sample(
 
 
 def _blame(experiment: Scorer, particles: Array, design: Array, outcomes: Array) -> LindleyError:
-    scores = compiled(type(experiment).score)(experiment, outcomes, particles, design)
+    scores = _table(experiment, outcomes, particles, design)
     invalid = np.isnan(scores) | (scores == np.inf)
     return experiment.invalid(particles[invalid.sum(axis=0).argmax()], design)

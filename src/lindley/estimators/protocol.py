@@ -2,17 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.belief.density import Density
 from lindley.estimators.estimate import Estimate
 from lindley.estimators.utility import Utility
 from lindley.model.experiment import Experiment
+from lindley.simulation.runs import Runs
 
 Draw = Callable[[np.random.Generator, int], Array]
 """Gives equally weighted parameter vectors, of shape (count, p)."""
+
+
+class Simulator(NamedTuple):
+    """Real runs, for an estimator that needs no likelihood."""
+
+    run: Callable[[Array, Array], Runs]  # a run for each row of parameters, at one design
+    budget: int
+
+
+class Criterion(NamedTuple):
+    """Something for a search to climb."""
+
+    values: Callable[[Array, int], Array]  # as `Estimator.objective` gives
+    gradients: Callable[[Array], Array]  # noisy, for each row of designs
 
 
 @dataclass(frozen=True)
@@ -24,7 +40,9 @@ class Situation:
     draw: Draw  # independent draws, however many
     resample: Draw  # quick draws, which may repeat across calls
     work: float  # a multiplier for sample sizes
-    utility: Utility | None = None  # None for information
+    utility: Utility | None  # None for information
+    density: Density  # the belief in the parameters' coordinates
+    simulator: Simulator | None = None  # in place of `members`
 
     @property
     def samples_vectors(self) -> bool:
@@ -44,3 +62,11 @@ class Estimator(Protocol):
 
         It gives shape (repeats, designs). Designs share a repeat's random numbers.
         """
+
+
+@runtime_checkable
+class Differentiable(Protocol):
+    """What an estimator must also offer for `search="gradient"`."""
+
+    def criteria(self, rng: np.random.Generator, situation: Situation) -> list[Criterion]:
+        """Stand-ins for the objective that have gradients; none where the model has none."""

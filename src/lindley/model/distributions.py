@@ -9,7 +9,8 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from lindley.arrays import Array
-from lindley.model.experiment import MAX_ENUMERATED
+
+MAX_ENUMERATED = 256
 
 
 def is_valid(law: Any) -> jax.Array:
@@ -42,7 +43,7 @@ def log_probability(law: Any, value: jax.Array) -> jax.Array:
     possible = law.support(value)
     if law.support.is_discrete:
         value = value.astype(int)
-    base = _unwrapped(law)
+    base = unwrapped(law)
     if isinstance(base, dist.BernoulliProbs | dist.BinomialProbs):
         # NumPyro clamps these probabilities, which would leave the impossible merely unlikely.
         trials = getattr(base, "total_count", 1)
@@ -66,8 +67,10 @@ def draw(law: Any, key: jax.Array) -> jax.Array:
         probs = jnp.where(part.probs > 0, jnp.minimum(part.probs, 1), 0.0)
         return dist.BinomialProbs(probs, part.total_count)
 
+    if not is_pathwise(law):
+        law = jax.lax.stop_gradient(law)
     value: jax.Array = jax.tree.map(mended, law, is_leaf=is_binomial).sample(key)
-    law = _unwrapped(law)
+    law = unwrapped(law)
     if not isinstance(law, dist.Poisson):
         return value
     # The sampler works in float32, which distorts large counts. There this expansion is exact to
@@ -77,7 +80,12 @@ def draw(law: Any, key: jax.Array) -> jax.Array:
     return jnp.where(law.rate > 1e4, large, value)
 
 
-def _unwrapped(law: Any) -> Any:
+def is_pathwise(law: Any) -> bool:
+    """Whether a draw is a differentiable function of the distribution's arguments."""
+    return bool(law.has_rsample and not law.support.is_discrete)
+
+
+def unwrapped(law: Any) -> Any:
     while isinstance(law, dist.ExpandedDistribution | dist.Independent):
         law = law.base_dist
     return law

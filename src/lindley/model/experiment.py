@@ -2,6 +2,7 @@
 
 import itertools
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import final
 
 import equinox as eqx
@@ -11,8 +12,10 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import LindleyError, ModelError
+from lindley.model import families
+from lindley.model.distributions import MAX_ENUMERATED
 
-MAX_ENUMERATED = 256
+Chart = Callable[[jax.Array], jax.Array]
 
 
 class Scorer(eqx.Module):
@@ -27,6 +30,15 @@ class Scorer(eqx.Module):
 
         NaN marks parameters for which the model is invalid.
         """
+
+    def paired(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        """The score (n,) of each outcome at the parameters of the same row."""
+
+        def one(outcome: jax.Array, row: jax.Array) -> jax.Array:
+            return self.score(outcome[None], row[None], design)[0, 0]
+
+        scores: jax.Array = jax.vmap(one)(outcomes, parameters)
+        return scores
 
     def invalid(self, parameters: Array, design: Array) -> LindleyError:
         """The error to raise when `score` gives NaN for one parameter vector."""
@@ -50,6 +62,35 @@ class Experiment(Scorer):
         """Every outcome, if they are few, the same for all designs, and `score` is normalised."""
         return None
 
+    @property
+    def is_normalised(self) -> bool:
+        """Whether `score` is the log density of the outcome itself, with no term left out."""
+        return False
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether `score` has gradients in the parameters and the design."""
+        return True
+
+    def sample_for_gradients(
+        self, key: jax.Array, parameters: jax.Array, design: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """What `sample` gives, and the log probability (m,) of the parts that have no gradient."""
+        outcomes = self.sample(key, parameters, jax.lax.stop_gradient(design))
+        return outcomes, self.paired(outcomes, parameters, design)
+
+    def fisher(
+        self, key: jax.Array, values: Chart, position: jax.Array, design: jax.Array
+    ) -> jax.Array:
+        """The Fisher information about `position`, which `values` turns into parameters."""
+        rows = jnp.tile(values(position), (families.fisher_draws(len(position)), 1))
+        outcomes = self.sample(key, *jax.lax.stop_gradient((rows, design)))
+
+        def scores(near: jax.Array) -> jax.Array:
+            return self.score(outcomes, values(near)[None], design)[:, 0]
+
+        return families.fisher(scores, families.even_weights(scores(position)), position)
+
 
 @final
 class Repeated(Experiment):
@@ -59,11 +100,38 @@ class Repeated(Experiment):
     count: int = eqx.field(static=True)
 
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
-        copies = jax.random.split(key, self.count), design.reshape(self.count, -1)
         outcomes: jax.Array = jax.lax.map(
-            lambda copy: self.single.sample(copy[0], parameters, copy[1]), copies
+            lambda copy: self.single.sample(copy[0], parameters, copy[1]), self._copies(key, design)
         )
         return outcomes.swapaxes(0, 1).reshape(len(parameters), -1)
+
+    def sample_for_gradients(
+        self, key: jax.Array, parameters: jax.Array, design: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        outcomes, scores = jax.lax.map(
+            lambda copy: self.single.sample_for_gradients(copy[0], parameters, copy[1]),
+            self._copies(key, design),
+        )
+        return outcomes.swapaxes(0, 1).reshape(len(parameters), -1), scores.sum(axis=0)
+
+    def fisher(
+        self, key: jax.Array, values: Chart, position: jax.Array, design: jax.Array
+    ) -> jax.Array:
+        each: jax.Array = jax.vmap(
+            lambda copy: self.single.fisher(copy[0], values, position, copy[1])
+        )(self._copies(key, design))
+        return each.sum(axis=0)
+
+    @property
+    def is_normalised(self) -> bool:
+        return self.single.is_normalised
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.single.is_differentiable
+
+    def _copies(self, key: jax.Array, design: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jax.random.split(key, self.count), design.reshape(self.count, -1)
 
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
         def add(total: jax.Array, copy: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:

@@ -1,6 +1,8 @@
 """The experiment that a user's likelihood defines."""
 
 import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, final
 
 import equinox as eqx
@@ -11,12 +13,15 @@ import numpyro.distributions as dist
 
 from lindley.arrays import Array
 from lindley.errors import LindleyError, ModelError
-from lindley.model.distributions import draw, finite_values, is_valid, log_probability
-from lindley.model.experiment import Experiment, product_support
+from lindley.model import families
+from lindley.model.distributions import draw, finite_values, is_pathwise, is_valid, log_probability
+from lindley.model.experiment import Chart, Experiment, product_support
 from lindley.model.layout import Layout, describe
 from lindley.model.outcomes import named
 from lindley.model.space import DesignSpace
 from lindley.model.traced import TracedFunction
+
+_FEWEST_FOR_PRODUCT = 4  # outputs and outcomes, from which a matrix product is the faster
 
 
 class LikelihoodFunction:
@@ -36,6 +41,25 @@ class LikelihoodFunction:
         supports = traced.inspect(self._support)
         agree = all(each is not None and np.array_equal(each, supports[0]) for each in supports)
         self.support: Array | None = supports[0] if agree else None
+        normal = traced.inspect(lambda result: all(map(families.is_normal, self.laws(result))))
+        self.is_normal = all(normal)
+
+    def laws(self, result: Any) -> list[Any]:
+        """The distributions that the user's function returned, in the order of the outcome."""
+        return [named(result)[name] for name in self.outcomes.shapes]
+
+    @cached_property
+    def is_differentiable(self) -> bool:
+        def total(*arguments: jax.Array) -> jax.Array:
+            return Likelihood(self).score(*arguments).sum()
+
+        shapes = (1, self.outcomes.size), (1, self.parameters.size), (self.space.size,)
+        try:
+            with jax.enable_x64(True):
+                jax.eval_shape(jax.grad(total, (1, 2)), *map(np.zeros, shapes))
+        except (ValueError, TypeError, NotImplementedError):  # as from a while loop or a callback
+            return False
+        return True
 
     def _support(self, result: Any) -> Array | None:
         entries = []
@@ -61,7 +85,7 @@ class Likelihood(Experiment):
 
         def one(key: jax.Array, row: jax.Array) -> Any:
             def drawn(result: Any) -> jax.Array:
-                laws = [named(result)[name] for name in layout.shapes]
+                laws = self.function.laws(result)
                 keys = [key] if len(laws) == 1 else jax.random.split(key, len(laws))
                 parts = [draw(law, each).ravel() for law, each in zip(laws, keys, strict=True)]
                 return jnp.concatenate(parts).astype(float)
@@ -76,22 +100,75 @@ class Likelihood(Experiment):
         )
         return outcomes
 
+    def sample_for_gradients(
+        self, key: jax.Array, parameters: jax.Array, design: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        outcomes = self.sample(key, parameters, design)
+        scores = jax.vmap(lambda y, row: self._pair(y, row, design, is_pathwise))(
+            outcomes, parameters
+        )
+        return outcomes, scores
+
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
-        def pair(outcome: jax.Array, row: jax.Array) -> Any:
-            def total(result: Any) -> jax.Array:
-                parts = self.function.outcomes.split(outcome)
-                terms = [
-                    jnp.where(is_valid(law), log_probability(law, parts[name]), jnp.nan)
-                    for name, law in named(result).items()
-                ]
-                return sum(terms[1:], terms[0]).astype(float)
+        def directly() -> jax.Array:
+            # Nested maps leave work that depends on the outcome alone, or on the parameters alone,
+            # outside the loop over pairs.
+            row = jax.vmap(lambda y, row: self._pair(y, row, design), (None, 0))
+            table: jax.Array = jax.vmap(row, (0, None))(outcomes, parameters)
+            return table
 
-            return self.function.traced.apply(total, row, design)
+        def arguments(result: Any) -> jax.Array:
+            laws = self.function.laws(result)
+            return jnp.hstack([families.normal_arguments(law) for law in laws]).astype(float)
 
-        # Nested maps leave work that depends on the outcome alone, or on the parameters alone,
-        # outside the loop over pairs.
-        table: jax.Array = jax.vmap(jax.vmap(pair, (None, 0)), (0, None))(outcomes, parameters)
-        return table
+        if not self.function.is_normal or min(outcomes.shape) < _FEWEST_FOR_PRODUCT:
+            return directly()
+        both = jax.vmap(lambda row: self.function.traced.apply(arguments, row, design))(parameters)
+        return families.normal_table(outcomes, both[:, 0], both[:, 1], directly)
+
+    def fisher(
+        self, key: jax.Array, values: Chart, position: jax.Array, design: jax.Array
+    ) -> jax.Array:
+        def information(function: Callable[[jax.Array], Any]) -> jax.Array:
+            def laws(near: jax.Array) -> list[Any]:
+                return self.function.laws(function(values(near)))
+
+            def part(index: int, law: Any) -> jax.Array:
+                draws = families.fisher_draws(len(position))
+                embed, weights = families.embedding(law, jax.random.fold_in(key, index), draws)
+                return families.fisher(lambda near: embed(laws(near)[index]), weights, position)
+
+            parts = [part(index, law) for index, law in enumerate(laws(position))]
+            return sum(parts[1:], parts[0]).astype(float)
+
+        total: jax.Array = self.function.traced.within(information, design)
+        return total
+
+    def _pair(
+        self,
+        outcome: jax.Array,
+        row: jax.Array,
+        design: jax.Array,
+        left_out: Callable[[Any], bool] = lambda law: False,
+    ) -> Any:
+        def total(result: Any) -> jax.Array:
+            parts = self.function.outcomes.split(outcome)
+            terms = [
+                jnp.where(is_valid(law), log_probability(law, parts[name]), jnp.nan)
+                for name, law in named(result).items()
+                if not left_out(law)
+            ]
+            return sum(terms, jnp.zeros(())).astype(float)
+
+        return self.function.traced.apply(total, row, design)
+
+    @property
+    def is_normalised(self) -> bool:
+        return True
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.function.is_differentiable
 
     def support(self) -> Array | None:
         return self.function.support

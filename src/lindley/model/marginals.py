@@ -5,7 +5,7 @@ coordinate is its value plus a uniform fraction, so one kind of move serves both
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import jax
@@ -29,12 +29,16 @@ class Marginals(Protocol):
 
     layout: Layout
     dimension: int
+    discrete: Array  # for each coordinate
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         """Coordinates of shape (count, dimension)."""
 
     def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
         """Values (n, layout.size), and the log density (n,) of the coordinates."""
+
+    def values(self, coordinates: jax.Array) -> jax.Array:
+        """For one row, within a compiled program."""
 
 
 class NumPyroMarginals:
@@ -50,6 +54,9 @@ class NumPyroMarginals:
         )
         self._free = Layout({name: self._free_shape(name) for name in priors})
         self.dimension = self._free.size
+        self.discrete = np.concatenate(
+            [np.full(math.prod(s), n in self.layout.integers) for n, s in self._free.shapes.items()]
+        )
         self._draw = compiled(self._draw_chunk)
         self._evaluate = compiled(jax.vmap(self._evaluate_one))
 
@@ -60,6 +67,9 @@ class NumPyroMarginals:
     def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
         values, log_density = in_chunks(self._evaluate, _CHUNK, coordinates)
         return values, log_density
+
+    def values(self, coordinates: jax.Array) -> jax.Array:
+        return self._evaluate_one(coordinates)[0]
 
     def _free_shape(self, name: str) -> Shape:
         prior = self._priors[name]
@@ -124,6 +134,7 @@ class SciPyMarginal:
         self._shape = shape
         self.layout = Layout({name: shape}, frozenset([name] if self._discrete else []))
         self.dimension = self.layout.size
+        self.discrete = np.full(self.dimension, self._discrete)
         below, above = np.isfinite(self._low), np.isfinite(self._high)
         self._kinds = [below & above, below, above]
 
@@ -140,20 +151,30 @@ class SciPyMarginal:
     def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
         free = coordinates.reshape(-1, *self._shape)
         with np.errstate(all="ignore"):
+            value = self._bounded(free, special.expit)
             if self._discrete:
-                value = np.floor(free)
                 log_density = self._prior.logpmf(value)
             else:
                 low, high = self._low, self._high
-                between = low + (high - low) * special.expit(free)
-                value = np.select(
-                    self._kinds, [between, low + np.exp(free), high - np.exp(-free)], free
-                )
                 slope = np.log(high - low) + special.log_expit(free) + special.log_expit(-free)
                 log_density = self._prior.logpdf(value) + np.select(
                     self._kinds, [slope, free, -free]
                 )
         return value.reshape(len(free), -1), log_density.reshape(len(free), -1).sum(axis=1)
+
+    def values(self, coordinates: jax.Array) -> jax.Array:
+        return jnp.ravel(self._bounded(coordinates.reshape(self._shape), jax.nn.sigmoid))
+
+    def _bounded(self, free: Any, expit: Callable[[Any], Any]) -> Any:
+        xp = free.__array_namespace__()
+        if self._discrete:
+            return xp.floor(free)
+        both, below, above = self._kinds
+        # Branches not taken stay finite, or their gradients would spoil the one taken.
+        low, high = np.where(below, self._low, 0), np.where(above, self._high, 0)
+        growth = xp.exp(free * (1.0 * below - above))
+        one_sided = xp.where(below, low + growth, xp.where(above, high - growth, free))
+        return xp.where(both, low + (high - low) * expit(free), one_sided)
 
 
 def _is_list(node: Any) -> bool:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
@@ -43,6 +45,7 @@ class Prior:
             frozenset().union(*(part.layout.integers for part in self._parts)),
         )
         self.dimension = sum(part.dimension for part in self._parts)
+        self.discrete = np.concatenate([part.discrete for part in self._parts])  # by coordinate
         self._order = self.layout.pack(Layout(shapes).split(np.arange(self.layout.size))).astype(
             int
         )
@@ -63,6 +66,12 @@ class Prior:
             log_prior += np.where(np.isfinite(log_density), log_density, -np.inf)
             start += part.dimension
         return Points(coordinates, np.concatenate(values, axis=1)[:, self._order], log_prior)
+
+    def values(self, coordinates: jax.Array) -> jax.Array:
+        """The parameters for one row of coordinates, within a compiled program."""
+        pieces = jnp.split(coordinates, np.cumsum([part.dimension for part in self._parts[:-1]]))
+        parts = [part.values(piece) for part, piece in zip(self._parts, pieces, strict=True)]
+        return jnp.concatenate(parts)[self._order]
 
 
 def _recognised(name: str, prior: Any) -> Any:

@@ -53,11 +53,20 @@ class TracedFunction:
         self, use: Callable[[Any], Any], parameters: jax.Array, design: jax.Array, **extras: Any
     ) -> Any:
         """`use(result)`, which must give arrays of the same shapes in every branch."""
-        named = self._parameters.unpack(parameters) | self._space.layout.unpack(design) | extras
+        return self.within(lambda function: use(function(parameters)), design, **extras)
+
+    def within(
+        self, use: Callable[[Callable[[jax.Array], Any]], Any], design: jax.Array, **extras: Any
+    ) -> Any:
+        """As `apply`, but `use` gets the function of the parameters, to call as it likes."""
+        named = self._space.layout.unpack(design) | extras
 
         def branch(labels: dict[str, Any]) -> Any:
-            given = named | labels
-            return use(self._function(**{name: given[name] for name in self._arguments}))
+            def function(parameters: jax.Array) -> Any:
+                given = self._parameters.unpack(parameters) | named | labels
+                return self._function(**{name: given[name] for name in self._arguments})
+
+            return use(function)
 
         if not self._branching:
             return branch({})

@@ -6,6 +6,8 @@ Arrays keep the batch as their last axis, along which the processor vectorises.
 """
 
 import itertools
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -14,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.networks import cells
 from lindley.networks.cells import Components
 
 _DEPTH, _MEMORY = 3, 16
@@ -94,6 +97,15 @@ class MixtureNetwork(eqx.Module):
         )
         return MixtureNetwork(*jax.tree.map(lambda part: part.astype(np.float32), parts))
 
+    def standard(self, failures: float) -> "MixtureNetwork":
+        """Starting as a standard normal in each output, with this share of runs failing."""
+        weights, bias = self.head[0], np.array(self.head[1])
+        offsets, logits, log_precisions = bias[1 + 3 * self.outputs :].reshape(3, -1, self.outputs)
+        offsets *= 0.3
+        logits[1::2], log_precisions[:] = -2.5, 0.475
+        bias[0] = np.log(failures + 1e-12) - np.log1p(1e-12 - failures)
+        return replace(self, head=(weights, bias))
+
     @property
     def outputs(self) -> int:
         return len(self.direct)
@@ -140,6 +152,29 @@ class MixtureNetwork(eqx.Module):
         offsets, logits, log_precisions = raw.transpose(1, 2, 0, 3)
         fixed, near, far = jnp.broadcast_arrays(*self._blended(outputs), offsets)[:3]
         return Factors(_positive(logits), offsets + fixed, _positive(log_precisions), near, far)
+
+    def draw(
+        self,
+        factors: Factors,
+        context: jax.Array,
+        uniforms: jax.Array,
+        settle: Callable[[Any, jax.Array], tuple[jax.Array, ...]],
+    ) -> jax.Array:
+        """Outputs (outputs, n), one after another, from two `uniforms` for each.
+
+        `settle(output, draws)` gives their values, and the two forms that `from_outputs` takes.
+        """
+
+        def draw_next(output: Any, drawn: Any) -> Any:
+            both = factors, self.from_outputs(drawn[1], drawn[2], context)
+            mixture = combined(*jax.tree.map(lambda field: field[:, output], both))
+            new = settle(output, cells.draw(uniforms.reshape(self.outputs, 2, -1)[output], mixture))
+            return tuple(old.at[output].set(row) for old, row in zip(drawn, new, strict=True))
+
+        blank = jnp.zeros((self.outputs, uniforms.shape[1]), jnp.float32)
+        start = blank.astype(float), blank, blank
+        values: jax.Array = jax.lax.fori_loop(0, self.outputs, draw_next, start)[0]
+        return values
 
     def _blended(self, values: jax.Array) -> jax.Array:
         return jnp.tril(self.blends, -1) @ values

@@ -18,7 +18,7 @@ Loss = Callable[[Any, Any], jax.Array]
 
 BATCH = 128
 _STRIDE = 50  # steps per call into compiled code
-_HELD_OUT_CHUNK = 512
+_HELD_OUT_BATCHES = 4  # scored in one call
 _CHECKS = 12
 
 
@@ -26,6 +26,7 @@ class Schedule(NamedTuple):
     steps: int
     rate: float
     decay: float  # per unit of rate, of the leaves that the network's `decaying()` marks
+    batch: int = BATCH  # rows in a step
 
 
 def train(
@@ -46,15 +47,16 @@ def train(
     strides = max(1, schedule.steps // _STRIDE)
     progress = (np.arange(strides * _STRIDE) + 0.5) / (strides * _STRIDE)
     rates = (schedule.rate * np.minimum(progress / 0.03, 1) * (1 - progress)).astype(np.float32)
-    epochs = -(-len(rates) * BATCH // len(training))
-    order = rng.permuted(np.tile(training, (epochs, 1)), axis=1).ravel()[: len(rates) * BATCH]
+    needed = len(rates) * schedule.batch
+    epochs = -(-needed // len(training))
+    order = rng.permuted(np.tile(training, (epochs, 1)), axis=1).ravel()[:needed]
 
     def held_out_loss(candidate: Network) -> float:
-        return float(losses(loss, candidate, rows[held_out]).mean())
+        return float(losses(loss, candidate, rows[held_out], schedule.batch).mean())
 
     best, lowest = network, held_out_loss(network)
     state = begin(network)
-    batches = order.reshape(strides, _STRIDE, BATCH)
+    batches = order.reshape(strides, _STRIDE, -1)
     for index, (batch, rate) in enumerate(zip(batches, rates.reshape(strides, -1), strict=True)):
         network, state = stride(network, state, rows[batch], rate, np.float32(schedule.decay))
         due = (strides - 1 - index) % max(1, strides // _CHECKS) == 0
@@ -64,9 +66,9 @@ def train(
     return trained
 
 
-def losses(loss: Loss, network: Any, rows: Array) -> Array:
+def losses(loss: Loss, network: Any, rows: Array, batch: int = BATCH) -> Array:
     """The loss of each of any number of rows."""
-    return np.asarray(in_chunks(partial(_programs(loss)[2], network), _HELD_OUT_CHUNK, rows))
+    return np.asarray(in_chunks(partial(_programs(loss)[2], network), _HELD_OUT_BATCHES * batch, rows))
 
 
 def _optimiser() -> Any:

@@ -1,10 +1,11 @@
 """Ready-made models, written with the public interface alone.
 
-Each has a NumPy simulator and, where one exists, a likelihood, which Lindley then uses.
-`black_box=True` leaves the likelihood out.
+Where a problem has both a NumPy simulator and a likelihood, Lindley uses the likelihood, and
+`black_box=True` leaves it out.
 """
 
+from lindley.problems.field import ab, goda, pk, regression
 from lindley.problems.spatial import lake
 from lindley.problems.thesis import TRUTHS, death, death_series, linear, sir
 
-__all__ = ["TRUTHS", "death", "death_series", "lake", "linear", "sir"]
+__all__ = ["TRUTHS", "death", "death_series", "lake", "linear", "sir", "ab", "goda", "pk", "regression"]

@@ -7,6 +7,8 @@ from typing import Any
 
 from lindley import estimators
 from lindley.errors import OptionError
+from lindley.estimators import needs
+from lindley.estimators.method import Method
 from lindley.estimators.utility import MAX_PARAMETERS, Precision, Utility, Variance
 from lindley.model.model import Model
 from lindley.search import Auto, Bayesian, Grid, Random, Search
@@ -19,7 +21,11 @@ MAX_TOGETHER = 64
 
 _WORK = {"realtime": 0.25, "standard": 1.0, "thorough": 4.0}
 _UTILITIES = {"information": None, "precision": Precision(), "variance": Variance()}
-_ESTIMATORS = {"auto": estimators.Auto}
+_ESTIMATORS = {"auto": estimators.Auto} | {
+    method.name: method
+    for method in vars(estimators).values()
+    if isinstance(method, type) and issubclass(method, Method)
+}
 _SEARCHES = {"auto": Auto, "grid": Grid, "random": Random, "bayesian": Bayesian}
 _SURROGATES = {"neural": Neural, "lfire": LFIRE, "synthetic": Synthetic, "abc": ABC}
 
@@ -72,10 +78,14 @@ class Options:
                 "utility='precision' is infinite here: some parameters fix others, as shares that "
                 "sum to one do. Use utility='variance' or 'information'."
             )
+        estimator = _method("estimator", estimator, _ESTIMATORS, estimators.Estimator)
+        if isinstance(estimator, Method):  # before any runs are spent
+            experiment = None if surrogate else model.likelihood
+            needs.check(estimator.name, experiment, model.prior, _UTILITIES[utility])
         most = MAX_NEURAL_BUDGET if isinstance(surrogate, Neural) else 10**15
         return Options(
             _UTILITIES[utility],
-            _method("estimator", estimator, _ESTIMATORS, estimators.Estimator),
+            estimator,
             surrogate,
             _method("search", search, _SEARCHES, Search),
             None if horizon is None else counted("horizon", horizon, 1, MAX_TOGETHER),

@@ -7,6 +7,9 @@ import numpy as np
 
 from lindley.errors import ModelError
 from lindley.estimators import Estimate, Estimator
+from lindley.estimators.method import Method
+from lindley.estimators.needs import LIKELIHOOD_FREE
+from lindley.study.direct import estimate_from_runs
 from lindley.model.layout import numbers, plain
 from lindley.model.model import Model
 from lindley.model.outcomes import Failed, named
@@ -36,8 +39,12 @@ def eig(
     """
     options = Options.resolve(model, utility, estimator, surrogate, budget, effort, seed)
     rows = planning.design_rows(model, design)
-    inference = planning.inference_for(model, options, None, rows.reshape(-1, model.space.size))
-    found = planning.estimate(inference, rows)
+    needs_none = isinstance(options.estimator, Method) and options.estimator.name in LIKELIHOOD_FREE
+    if needs_none and surrogate == "auto" and model.likelihood is None and not model.copies:
+        found = estimate_from_runs(model, options, rows)
+    else:
+        singles = rows.reshape(-1, model.space.size)
+        found = planning.estimate(planning.inference_for(model, options, None, singles), rows)
     return found[0] if isinstance(design, Mapping) else found
 
 

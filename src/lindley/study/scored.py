@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.belief.density import Density
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import fresh_draws
@@ -44,7 +45,8 @@ class Scored(Inference):
     def _situation(
         self, members: Sequence[Experiment], outputs: int, belief: Belief, copies: int
     ) -> Situation:
-        draw = self._drawing(belief)
+        draw, told = self._drawing(belief), len(self.told_designs)
+        record = self.likelihood() if told else None
         return Situation(
             [Repeated(member, copies) for member in members] if copies > 1 else members,
             outputs * copies,
@@ -52,6 +54,7 @@ class Scored(Inference):
             lambda rng, count: belief.resampled(rng, count).values,
             self.options.work,
             self.options.utility,
+            Density(self.model.prior, draw, record, (self.options.seed, told)),
         )
 
     def _drawing(self, belief: Belief) -> Callable[[np.random.Generator, int], Points]:

@@ -124,6 +124,7 @@ class Simulated(Scored):
             stderr=np.hypot(estimate.stderr, own_error),
             lower=None,  # they bound the surrogate's EIG, not the simulator's
             upper=None,
+            bias="either",
             method=f"neural, {estimate.method}",
             simulations=state.run_count,
             notes=(*estimate.notes, *(finding.message for finding in self._doubts(state))),

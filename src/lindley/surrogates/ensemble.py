@@ -43,7 +43,7 @@ class Ensemble:
         """Train, and go on with a bolder or a meeker schedule while held-out runs call for it."""
         best = self._trained(rng, networks, schedule)
         for _ in range(_ATTEMPTS - 1):
-            steps, rate, decay = best.schedule
+            steps, rate, decay, _ = best.schedule
             missed, miscalibration, invented = best.assessment
             if missed > max(0.02, invented) or miscalibration > 0.04:
                 schedule = Schedule(2 * steps, max(rate, 0.008), decay / 4)

@@ -68,18 +68,12 @@ class Learned(Experiment):
             key, (2 * count + 1, len(parameters)), jnp.float32, minval=1e-7, maxval=1 - 1e-7
         )
 
-        def draw_next(output: Any, drawn: Any) -> Any:
-            both = factors, network.from_outputs(drawn[1], drawn[2], context)
-            mixture = combined(*jax.tree.map(lambda field: field[:, output], both))
+        def settle(output: Any, scaled: jax.Array) -> Any:
             its_scale = jax.tree.map(lambda field: field[output], scale)
-            value = its_scale.unscaled(
-                cells.draw(uniforms[1:].reshape(count, 2, -1)[output], mixture)
-            )
-            new = value, *its_scale.views(value)[1:]
-            return tuple(old.at[output].set(row) for old, row in zip(drawn, new, strict=True))
+            value = its_scale.unscaled(scaled)
+            return value, *its_scale.views(value)[1:]
 
-        blank = jnp.zeros((count, len(parameters)), jnp.float32)
-        values, *_ = jax.lax.fori_loop(0, count, draw_next, (blank.astype(float), blank, blank))
+        values = network.draw(factors, context, uniforms[1:], settle)
         failed = uniforms[0] < jax.nn.sigmoid(odds)
         return jnp.vstack([jnp.where(failed, scale.least, values), failed]).T
 

@@ -1,5 +1,6 @@
 """Put coded outputs on a scale where a mixture density fits them easily."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, final
 
@@ -10,9 +11,9 @@ from lindley.arrays import Array
 from lindley.networks.cells import Cells
 from lindley.surrogates.inputs import centre_and_spread, softened
 
-_ENDLESS = 1e9
+ENDLESS = 1e9
 _SMALL_COUNT = 300
-_NARROW = 1e-6  # the width of a continuous value's cell
+NARROW = 1e-6  # the width of a continuous value's cell
 _STRAIGHT = 1e4  # a knee this many spreads away leaves the scale even
 
 
@@ -66,8 +67,8 @@ class OutputScale(eqx.Module):
         low = self.scaled(values - self.whole / 2)
         high = self.scaled(values + self.whole / 2)
         bottom, top = values <= self.least, values >= self.most
-        width = xp.where(bottom | top, _ENDLESS, xp.maximum(high - low, _NARROW))
-        edges = xp.where(bottom, -_ENDLESS, low), xp.where(top, _ENDLESS, high), width
+        width = xp.where(bottom | top, ENDLESS, xp.maximum(high - low, NARROW))
+        edges = xp.where(bottom, -ENDLESS, low), xp.where(top, ENDLESS, high), width
         cells = Cells(*(edge.astype(np.float32) for edge in edges))
         return cells, scaled.astype(np.float32), softened((scaled / self.spread).astype(np.float32))
 
@@ -92,7 +93,7 @@ class _Regression:
 
 
 def _fit_one(values: Array, whole: bool, regress: _Regression) -> tuple[Any, ...]:
-    pivot, knee = _best_warp(values, whole, regress)
+    pivot, knee = best_warp(values, whole, lambda warped: regress(warped)[1])
     warped = np.arcsinh((values - pivot) / knee)
     centre, spread = (float(each[0]) for each in centre_and_spread(warped[:, None]))
     spread = max(spread, warped.std() / 2) if warped.any() else 1 / knee
@@ -106,7 +107,7 @@ def _fit_one(values: Array, whole: bool, regress: _Regression) -> tuple[Any, ...
     return pivot, knee, 1 / spread, centre / spread, 1.0, np.zeros_like(coefficients)
 
 
-def _best_warp(values: Array, whole: bool, regress: _Regression) -> tuple[float, float]:
+def best_warp(values: Array, whole: bool, unexplained: Callable[[Array], Array]) -> tuple[float, float]:
     """As Box and Cox chose a power: the scale on which a plain regression explains most."""
     centre, spread = (float(each[0]) for each in centre_and_spread(values[:, None]))
     even = centre, _STRAIGHT * max(spread, np.ptp(values))
@@ -125,7 +126,7 @@ def _best_warp(values: Array, whole: bool, regress: _Regression) -> tuple[float,
 
     def merit(candidate: tuple[float, float]) -> float:
         pivot, knee = candidate
-        _, residuals = regress(np.arcsinh((values - pivot) / knee))
+        residuals = unexplained(np.arcsinh((values - pivot) / knee))
         log_slope = -np.log(np.hypot(values - pivot, knee)).mean()
         return float(log_slope - np.log(np.sqrt(np.mean(residuals**2)) + 1e-300))
 

@@ -1,0 +1,98 @@
+"""A belief as a normalised density of the parameters' coordinates."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from lindley.arrays import Array
+from lindley.belief.mixture import Mixture
+from lindley.belief.particles import log_sum_exp
+from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.model.prior import Points, Prior
+
+_SAMPLE = 2**15
+_OUTLYING = 8  # spreads; further draws of a heavy tail would make the outline useless
+
+
+class Outline(NamedTuple):
+    """A Gaussian that stands in for a belief: coordinates = centre + spread * position."""
+
+    centre: Array
+    spread: Array
+    precision: Array  # of positions, whose mean is zero
+
+
+class Density:
+    """What is worked out from a sample is worked out on first use, from `seed` alone."""
+
+    def __init__(
+        self,
+        prior: Prior,
+        draw: Callable[[np.random.Generator, int], Points],
+        record: RecordLikelihood | None,
+        seed: tuple[int, ...],
+    ) -> None:
+        self.prior, self.draw, self._record, self._seed = prior, draw, record, seed
+
+    def at(self, coordinates: Array) -> tuple[Array, Array]:
+        """The parameters' values, and the log density."""
+        points = self.prior.at(coordinates)
+        return points.values, self.of(points)
+
+    def of(self, points: Points) -> Array:
+        return self._unnormalised(points) - self._normaliser[0]
+
+    def familiar(self, rng: np.random.Generator, count: int) -> Points:
+        """Draws from one stored sample: a small lot of new ones would cost far more."""
+        return self._sample.take(rng.integers(_SAMPLE, size=count))
+
+    @property
+    def error(self) -> float:
+        """The standard error that all log densities share, from normalising a posterior."""
+        return self._normaliser[1]
+
+    @cached_property
+    def outline(self) -> Outline:
+        coordinates = self._sample.coordinates
+        low, middle, high = np.quantile(coordinates, [0.05, 0.5, 0.95], axis=0)
+        reach = _OUTLYING * (high - low) / 3.29
+        offsets = np.clip(coordinates - middle, -reach, reach)
+        spread = np.maximum(offsets.std(axis=0), 1e-150)
+        scaled = (offsets - offsets.mean(axis=0)) / spread
+        correlation = scaled.T @ scaled / len(scaled) + 1e-13 * np.eye(len(spread))
+        return Outline(middle + offsets.mean(axis=0), spread, np.linalg.inv(correlation))
+
+    @cached_property
+    def entropy(self) -> tuple[float, float]:
+        """Of the coordinates, with its standard error."""
+        logs = self.of(self._sample)
+        logs = logs[np.isfinite(logs)]
+        return float(-logs.mean()), float(np.hypot(logs.std() / len(logs) ** 0.5, self.error))
+
+    @cached_property
+    def _sample(self) -> Points:
+        return self.draw(np.random.default_rng([*self._seed, 0]), _SAMPLE)
+
+    def _unnormalised(self, points: Points) -> Array:
+        if self._record is None:
+            return points.log_prior
+        scores = self._record(points.values)
+        return np.where(np.isfinite(scores), scores, -np.inf) + points.log_prior
+
+    @cached_property
+    def _normaliser(self) -> tuple[float, float]:
+        """By Meng and Wong's bridge between the belief and a mixture fitted to it."""
+        if self._record is None:
+            return 0.0, 0.0
+        rng, half = np.random.default_rng([*self._seed, 1]), _SAMPLE // 2
+        mixture = Mixture.fit(rng, self._sample.coordinates[half:])
+        sides = self._sample.take(np.arange(half)), self.prior.at(mixture.draw(rng, half))
+        own, other = (self._unnormalised(x) - mixture.log_density(x.coordinates) for x in sides)
+        log_mass = float(log_sum_exp(other) - np.log(half))
+        for _ in range(8):
+            up, down = special.expit(other - log_mass), special.expit(log_mass - own)
+            log_mass += float(np.log(up.mean() / down.mean()))
+        return log_mass, float(np.hypot(up.std() / up.mean(), down.std() / down.mean()) / half**0.5)

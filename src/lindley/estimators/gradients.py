@@ -1,0 +1,102 @@
+"""The gradient of an estimate with respect to the design.
+
+Every estimator's term is a weighted sum of log likelihoods of an outcome, plus a function of the
+outcome alone. So one program serves them all. It follows each outcome along its path where it has
+one, and adds the score-function term where it has none.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.compiled import as_key, compiled, padded
+from lindley.estimators.joint import Joint, joint_at
+from lindley.estimators.pairs import CHUNK
+from lindley.model.experiment import Experiment
+from lindley.model.prior import Points
+from lindley.seeds import key_data
+
+_RESAMPLED = 3
+_PAIRS = (1 + _RESAMPLED) * CHUNK
+
+
+class Pull(NamedTuple):
+    """How the terms of n outcomes depend on those outcomes and on the design."""
+
+    terms: Array  # (n,)
+    rows: Array  # (k,): the outcome in each log likelihood
+    parameters: Array  # (k, p)
+    weights: Array  # (k,)
+    slopes: Array | float = 0.0  # (n, outputs): of the function of the outcome alone
+
+    @staticmethod
+    def of_ratio(
+        rng: np.random.Generator, terms: Array, own: Array, inner: Array, log_weights: Array
+    ) -> "Pull":
+        """For terms that are a log likelihood at `own`, less the log of a sum of weights.
+
+        `inner` is (n, m, p), or (m, p) if shared. A few resampled draws stand for them all.
+        """
+        count = len(own)
+        peaks = np.maximum(log_weights.max(axis=1, keepdims=True), -1e300)
+        cumulative = np.exp(np.maximum(log_weights - peaks, -80).astype(np.float32)).cumsum(axis=1)
+        marks = (rng.random((count, 1)) + np.arange(_RESAMPLED)) / _RESAMPLED * cumulative[:, -1:]
+        chosen = (cumulative[:, None, :-1] < marks[:, :, None].astype(np.float32)).sum(axis=2)
+        rows = np.arange(count)[:, None]
+        drawn = np.broadcast_to(inner, (count, *inner.shape[-2:]))[rows, chosen]
+        return Pull(
+            terms,
+            np.repeat(rows, 1 + _RESAMPLED),
+            np.concatenate([own[:, None], drawn], axis=1).reshape(-1, own.shape[1]),
+            np.tile([1, *[-1 / _RESAMPLED] * _RESAMPLED], count),
+        )
+
+
+def design_gradient(
+    rng: np.random.Generator,
+    experiment: Experiment,
+    points: Points,
+    design: Array,
+    pull: Callable[[Joint], Pull],
+) -> Array:
+    """From one outcome for each of a chunk of `points`."""
+    seed = int(rng.integers(2**62))
+    joint = joint_at(seed, experiment, points, design)
+    terms, rows, parameters, weights, slopes = pull(joint)
+    words = key_data(np.random.default_rng(seed))  # the same outcomes again
+    # Each outcome's baseline is the mean of the others' terms, which leaves no bias.
+    advantages = (terms - terms.mean()) * CHUNK / (CHUNK - 1)
+    once = advantages, np.zeros_like(joint.outcomes) + slopes
+    total = np.zeros_like(design)
+    for start in range(0, len(rows), _PAIRS):
+        part = slice(start, start + _PAIRS)
+        shares = np.pad(weights[part], (0, _PAIRS - len(weights[part])))
+        pairs = padded(rows[part], _PAIRS), padded(parameters[part], _PAIRS), shares
+        total += _gradient(experiment, words, points.values, design, *pairs, *once)
+        once = 0 * once[0], 0 * once[1]
+    return total / CHUNK
+
+
+@compiled
+def _gradient(
+    experiment: Experiment,
+    words: jax.Array,
+    own: jax.Array,
+    design: jax.Array,
+    rows: jax.Array,
+    parameters: jax.Array,
+    weights: jax.Array,
+    advantages: jax.Array,
+    slopes: jax.Array,
+) -> Any:
+    def total(design: jax.Array) -> jax.Array:
+        key = jax.random.fold_in(as_key(words), 0)  # as `sample_outcomes` draws its first chunk
+        outcomes, fixed = experiment.sample_for_gradients(key, own, design)
+        scores = experiment.paired(outcomes[rows], parameters, design)
+        return weights @ scores + advantages @ fixed + (slopes * outcomes).sum()
+
+    return jax.grad(total)(design)

@@ -1,0 +1,256 @@
+"""The estimators that learn. Each is read on draws that it was not trained on."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import final
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.compiled import across_cores
+from lindley.estimators.gradients import Pull, design_gradient
+from lindley.estimators.joint import Joint
+from lindley.estimators.learned.conditional import Conditional
+from lindley.estimators.learned.matching import Matching
+from lindley.estimators.learned.school import TRAINING_SHARE, School
+from lindley.estimators.learned.student import Lesson, Student
+from lindley.estimators.method import Meter, Method, Reading, size
+from lindley.estimators.nested import evidence_of
+from lindley.estimators.pairs import CHUNK, paired_scores
+from lindley.estimators.protocol import Situation
+from lindley.networks.critic import infonce_loss, ratio_loss
+from lindley.surrogates.coding import OutputCode
+from lindley.surrogates.pointwise import Linear
+
+USUAL_STEPS = 3000
+_NUDGE = 0.003  # of an output's spread, for a finite difference
+_LOT = 1024  # outcomes that share a critic's contrasts
+
+
+@dataclass(frozen=True)
+class _Bound(Method):
+    outer: int | None = None
+    steps: int | None = None
+
+
+@final
+@dataclass(frozen=True)
+class Marginal(_Bound):
+    """The likelihood over a learned density of the outcome, after at most `steps` of training."""
+
+    name, bias = "marginal", "upward"
+
+    def meter(self, rng: np.random.Generator, situation: Situation) -> Meter:
+        return _MarginalMeter(situation, self)
+
+
+@final
+@dataclass(frozen=True)
+class Posterior(_Bound):
+    """Barber and Agakov's bound: a learned posterior over the belief."""
+
+    name, bias = "posterior", "downward"
+
+    def meter(self, rng: np.random.Generator, situation: Situation) -> Meter:
+        return _PosteriorMeter(situation, self)
+
+
+@final
+@dataclass(frozen=True)
+class MarginalLikelihood(_Bound):
+    """A learned likelihood over a learned density of the outcome."""
+
+    name, bias = "marginal-likelihood", "either"
+
+    def meter(self, rng: np.random.Generator, situation: Situation) -> Meter:
+        return _BothMeter(situation, self)
+
+
+@final
+@dataclass(frozen=True)
+class InfoNCE(_Bound):
+    """As `PCE`, with a learned critic in the likelihood's place."""
+
+    inner: int | None = None
+    name, bias = "infonce", "downward"
+
+    def meter(self, rng: np.random.Generator, situation: Situation) -> Meter:
+        return _CriticMeter(situation, self, self.inner, contrastive=True)
+
+
+@final
+@dataclass(frozen=True)
+class NWJ(_Bound):
+    """Nguyen, Wainwright and Jordan's bound from a learned critic. It has no ceiling."""
+
+    inner: int | None = None
+    name, bias = "nwj", "downward"
+
+    def meter(self, rng: np.random.Generator, situation: Situation) -> Meter:
+        return _CriticMeter(situation, self, self.inner, contrastive=False)
+
+
+def posterior_student(rng: np.random.Generator, lessons: list[Lesson], whole: Array) -> Student:
+    def targets(lesson: Lesson) -> Array:
+        return np.where(whole, np.floor(lesson.points.coordinates), lesson.points.coordinates)
+
+    return Conditional(rng, lessons, targets, Lesson.inputs, whole)
+
+
+def _outcome_student(
+    rng: np.random.Generator, lessons: list[Lesson], code: OutputCode, given_parameters: bool
+) -> Student:
+    def inputs(lesson: Lesson) -> Array:
+        return lesson.points.coordinates[:, : None if given_parameters else 0]
+
+    return Conditional(rng, lessons, lambda lesson: lesson.outcomes, inputs, code.whole, True)
+
+
+class _LearnedMeter(Meter):
+    with_likelihood = False  # whether a term also holds the outcome's own log likelihood
+
+    def __init__(self, situation: Situation, sizes: _Bound) -> None:
+        super().__init__(situation)
+        self.outer = size(sizes.outer, 16_384, situation)
+        self.school = School(situation, self._enrol, size(sizes.steps, USUAL_STEPS, situation))
+
+    @abstractmethod
+    def _enrol(
+        self, rng: np.random.Generator, lessons: list[Lesson], code: OutputCode
+    ) -> list[Student]: ...
+
+    @abstractmethod
+    def _learned(self, seed: int, joint: Joint, design: Array) -> Array:
+        """The part of each term that the networks give."""
+
+    def prepare(self, rng: np.random.Generator, designs: Array, searching: bool) -> None:
+        self.school.teach(rng, designs, searching)
+
+    def read(self, seed: int, member: int, designs: Array, outer: int) -> Reading:
+        if simulator := self.situation.simulator:
+            left = simulator.budget - int(TRAINING_SHARE * simulator.budget)
+            outer = min(outer, left // len(designs))
+
+        def at(design: Array) -> Reading:
+            (joint,) = self.school.draw(seed, member, design[None], outer)
+            return self._reading(self._terms(seed, member, joint, design))
+
+        # A user's simulator runs in the calling thread, and in order.
+        found = list(map(at, designs)) if simulator else across_cores(at, designs)
+        return Reading(*np.hstack(found))
+
+    def gradient(self, rng: np.random.Generator, member: int, design: Array) -> Array:
+        seed = int(rng.integers(2**62))
+
+        def pull(joint: Joint) -> Pull:
+            own, slopes = joint.points.values, np.zeros_like(joint.outcomes)
+            low, high = np.quantile(joint.outcomes, [0.25, 0.75], axis=0)
+            nudges = np.diag(_NUDGE * (high - low))
+            for column in np.flatnonzero((joint.outcomes % 1).any(axis=0) & (high > low)):
+                ahead, behind = (
+                    self._learned(seed, Joint(joint.points, joint.outcomes + step), design)
+                    for step in (nudges[column], -nudges[column])
+                )
+                slopes[:, column] = (ahead - behind) / (2 * nudges[column, column])
+            terms, weights = self._terms(seed, member, joint, design), np.ones(len(own))
+            return Pull(terms, np.arange(len(own)), own, weights * self.with_likelihood, slopes)
+
+        points = self.situation.density.familiar(rng, CHUNK)
+        return design_gradient(rng, self.situation.members[member], points, design, pull)
+
+    def _terms(self, seed: int, member: int, joint: Joint, design: Array) -> Array:
+        terms = self._learned(seed, joint, design)
+        if self.with_likelihood:
+            experiment = self.situation.members[member]
+            terms += paired_scores(experiment, joint.outcomes, joint.points.values, design)
+        return terms
+
+    def _reading(self, terms: Array) -> Reading:
+        return Reading.of(terms[None])
+
+    def _densities(self, joint: Joint, design: Array) -> list[Array]:
+        lesson, school = self.school.lesson(joint, design), self.school
+        pairs = zip(school.students, school.bases(design), strict=True)
+        return [student.log_density(base, lesson) for student, base in pairs]
+
+
+@final
+class _MarginalMeter(_LearnedMeter):
+    with_likelihood = True
+
+    def _enrol(
+        self, rng: np.random.Generator, lessons: list[Lesson], code: OutputCode
+    ) -> list[Student]:
+        return [_outcome_student(rng, lessons, code, given_parameters=False)]
+
+    def _learned(self, seed: int, joint: Joint, design: Array) -> Array:
+        return -self._densities(joint, design)[0]
+
+
+@final
+class _BothMeter(_LearnedMeter):
+    def _enrol(
+        self, rng: np.random.Generator, lessons: list[Lesson], code: OutputCode
+    ) -> list[Student]:
+        return [_outcome_student(rng, lessons, code, given) for given in (True, False)]
+
+    def _learned(self, seed: int, joint: Joint, design: Array) -> Array:
+        likelihood, marginal = self._densities(joint, design)
+        return np.asarray(likelihood - marginal)
+
+
+@final
+class _PosteriorMeter(_LearnedMeter):
+    def _enrol(
+        self, rng: np.random.Generator, lessons: list[Lesson], code: OutputCode
+    ) -> list[Student]:
+        return [posterior_student(rng, lessons, self.situation.density.prior.discrete)]
+
+    def _learned(self, seed: int, joint: Joint, design: Array) -> Array:
+        believed = self.situation.density.of(joint.points)
+        # A draw that has rounded onto a bound has no density, and so says nothing.
+        return np.where(np.isfinite(believed), self._densities(joint, design)[0] - believed, 0)
+
+    def _reading(self, terms: Array) -> Reading:
+        value, stderr = Reading.of(terms[None])
+        return Reading(value, np.hypot(stderr, self.situation.density.error))
+
+
+@final
+class _CriticMeter(_LearnedMeter):
+    def __init__(
+        self, situation: Situation, sizes: _Bound, inner: int | None, contrastive: bool
+    ) -> None:
+        super().__init__(situation, sizes)
+        self._inner, self._contrastive = size(inner, 4096, situation), contrastive
+        self.contrasts = self._inner if contrastive else None
+
+    def _enrol(
+        self, rng: np.random.Generator, lessons: list[Lesson], code: OutputCode
+    ) -> list[Student]:
+        return [Matching(rng, lessons, infonce_loss if self._contrastive else ratio_loss)]
+
+    def _learned(self, seed: int, joint: Joint, design: Array) -> Array:
+        lesson, (base,) = self.school.lesson(joint, design), self.school.bases(design)
+        factor, inner = partial(self.school.students[0].factor, base), self._inner
+        outcomes, rng = factor(lesson, 0), np.random.default_rng([seed, 1])
+        own, lots = (outcomes * factor(lesson, 1)).sum(axis=1), _lots(outcomes)
+        draw = self.situation.density.draw if len(lots) > 1 else self.situation.density.familiar
+        others = np.split(factor(lesson._replace(points=draw(rng, len(lots) * inner)), 1), len(lots))
+        evidence = np.concatenate(
+            [
+                evidence_of(Linear(), theirs, np.zeros((1, 0)), lot[None])[0]
+                for lot, theirs in zip(lots, others, strict=True)
+            ]
+        )
+        if self._contrastive:
+            return np.asarray(own - np.logaddexp(evidence + np.log(inner), own) + np.log1p(inner))
+        return np.asarray(own - np.expm1(np.minimum(evidence, 300)))
+
+    def _reading(self, terms: Array) -> Reading:
+        return Reading.of_groups([lot[None] for lot in _lots(terms)])
+
+
+def _lots(rows: Array) -> list[Array]:
+    return np.array_split(rows, min(-(-len(rows) // _LOT), 8))

@@ -1,0 +1,114 @@
+"""What is known in closed form about common distributions. Others are handled by sampling."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+
+from lindley.model.distributions import draw, is_valid, log_probability, unwrapped
+
+_BINARY = (dist.BernoulliProbs, dist.BernoulliLogits, dist.BinomialProbs, dist.BinomialLogits)
+_MANIFOLD = (
+    dist.CategoricalProbs,
+    dist.CategoricalLogits,
+    dist.MultinomialProbs,
+    dist.MultinomialLogits,
+)
+
+
+def fisher_draws(dimension: int) -> int:
+    """Outcomes whose scores estimate a Fisher information that has no closed form."""
+    return 32 + 4 * dimension
+
+
+def embedding(
+    law: Any, key: jax.Array, draws: int
+) -> tuple[Callable[[Any], jax.Array], jax.Array | float]:
+    """A map s of laws near `law`, and weights w: its Fisher information is sum(w ds ds')."""
+    base = unwrapped(law)
+    copies = math.prod(law.shape()) / max(math.prod(base.shape()), 1)
+    if (exact := _exact_embedding(base)) is not None:
+        return lambda near: exact(unwrapped(near)).ravel(), copies
+    keys = jax.random.split(key, draws)
+    # Under `vmap` a `cond` would not keep arguments that are not allowed from the sampler.
+    valid = is_valid(law)
+    allowed = jax.tree.map(lambda leaf: _unless(valid, leaf), jax.lax.stop_gradient(law))
+    outcomes = jax.vmap(lambda each: draw(allowed, each))(keys)
+
+    def scores(near: Any) -> jax.Array:
+        return jax.vmap(lambda outcome: log_probability(near, outcome))(outcomes)
+
+    return scores, even_weights(scores(law))
+
+
+def _unless(valid: jax.Array, leaf: Any) -> Any:
+    is_real = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+    return jnp.where(valid, leaf, 0.5) if is_real else leaf
+
+
+def even_weights(scores: jax.Array) -> jax.Array:
+    """Equal shares for fixed draws, whose gradient follows each draw's probability."""
+    return jnp.exp(scores - jax.lax.stop_gradient(scores)) / len(scores)
+
+
+def fisher(
+    embedded: Callable[[jax.Array], jax.Array], weights: jax.Array | float, position: jax.Array
+) -> jax.Array:
+    slopes = jax.jacfwd(embedded)(position)
+    information: jax.Array = (slopes.T * weights) @ slopes
+    return information
+
+
+def _exact_embedding(law: Any) -> Callable[[Any], jax.Array] | None:
+    def stacked(*parts: Any) -> jax.Array:
+        return jnp.stack([jnp.broadcast_to(part, law.shape()) for part in parts])
+
+    def root(value: Any) -> jax.Array:
+        return 2 * jnp.sqrt(jnp.maximum(value, 1e-100))
+
+    trials = jnp.asarray(getattr(law, "total_count", 1))
+    if type(law) in (dist.Normal, dist.LogNormal):
+        return lambda near: stacked(near.loc / law.scale, 2**0.5 * near.scale / law.scale)
+    if type(law) is dist.Poisson:
+        return lambda near: root(near.rate)
+    if type(law) in _BINARY:
+        return lambda near: stacked(root(trials * near.probs), root(trials * (1 - near.probs)))
+    if type(law) in _MANIFOLD:
+        return lambda near: root(trials[..., None] * near.probs)
+    if type(law) is dist.MultivariateNormal and not law.batch_shape:
+        whiten = jnp.linalg.inv(law.scale_tril)
+
+        def whitened(near: Any) -> jax.Array:
+            factor = whiten @ near.scale_tril
+            return jnp.vstack([whiten @ near.loc, (factor + factor.T) / 2**0.5])
+
+        return whitened
+    return None
+
+
+def is_normal(law: Any) -> bool:
+    return type(unwrapped(law)) is dist.Normal
+
+
+def normal_arguments(law: Any) -> jax.Array:
+    """Means and standard deviations (2, entries)."""
+    base = unwrapped(law)
+    return jnp.stack([jnp.broadcast_to(x, law.shape()).ravel() for x in (base.loc, base.scale)])
+
+
+def normal_table(
+    outcomes: jax.Array, means: jax.Array, scales: jax.Array, directly: Callable[[], jax.Array]
+) -> jax.Array:
+    """Log densities (g, m) as one matrix product, unless its cancellation would cost digits."""
+    offsets, means, precisions = outcomes - outcomes[0], means - outcomes[0], scales**-2
+    constants = (jnp.log(scales) + precisions * means**2 / 2).sum(axis=1, keepdims=True)
+    constants += outcomes.shape[1] * math.log(2 * math.pi) / 2
+    features = jnp.hstack([offsets, offsets**2, jnp.ones_like(offsets[:, :1])])
+    coefficients = jnp.hstack([means * precisions, -precisions / 2, -constants])
+    largest = (jnp.square(offsets).max(axis=0) * precisions.max(axis=0)).sum()
+    safe = (largest < 1e12) & jnp.isfinite(coefficients).all()
+    table: jax.Array = jax.lax.cond(safe, lambda: features @ coefficients.T, directly)
+    return table
