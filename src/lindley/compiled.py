@@ -57,7 +57,8 @@ def across_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> l
 
     A call from within one of those threads runs there, as the pool must not wait on itself.
     """
-    if threading.current_thread().name.startswith(_THREAD):
+    items = list(items)
+    if len(items) < 2 or threading.current_thread().name.startswith(_THREAD):
         return list(map(function, items))
     return list(_threads().map(function, items))
 

@@ -13,7 +13,7 @@ from lindley.belief.particles import log_sum_exp
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.model.prior import Points, Prior
 
-_SAMPLE = 2**15
+_SAMPLE = 2**15  # a prior, which is cheap to draw from, gets more where it has few parameters
 _OUTLYING = 8  # spreads; further draws of a heavy tail would make the outline useless
 
 
@@ -47,7 +47,7 @@ class Density:
 
     def familiar(self, rng: np.random.Generator, count: int) -> Points:
         """Draws from one stored sample: a small lot of new ones would cost far more."""
-        return self._sample.take(rng.integers(_SAMPLE, size=count))
+        return self._sample.take(rng.integers(len(self._sample.values), size=count))
 
     @property
     def error(self) -> float:
@@ -74,7 +74,8 @@ class Density:
 
     @cached_property
     def _sample(self) -> Points:
-        return self.draw(np.random.default_rng([*self._seed, 0]), _SAMPLE)
+        count = _SAMPLE * (1 if self._record else max(8 // self.prior.dimension, 1))
+        return self.draw(np.random.default_rng([*self._seed, 0]), count)
 
     def _unnormalised(self, points: Points) -> Array:
         if self._record is None:

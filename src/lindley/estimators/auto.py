@@ -10,9 +10,13 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.compiled import across_cores
 from lindley.errors import LindleyWarning
+from lindley.estimators import sharp
+from lindley.estimators.importance import ImportanceMeter, Laplace
+from lindley.estimators.nested import PCE, Enumerate
+from lindley.estimators.proposals import GROUP
 from lindley.estimators.estimate import Estimate
 from lindley.estimators.pairs import CHUNK
-from lindley.estimators.protocol import Draw, Situation
+from lindley.estimators.protocol import Criterion, Draw, Situation
 from lindley.estimators.replicate import STRATA, Replicate, replicate
 
 _PAIRS = 2**28  # for one design with one output: a second or two
@@ -29,6 +33,7 @@ class Auto:
 
     Contrastive and leave-one-out sums bracket the EIG. Particles are added until the bracket
     closes, and replicates until the standard error is about 0.004 nats (0.007 for a surrogate).
+    Where particles cannot close it, inner draws come from a proposal for each posterior.
     """
 
     def estimate(self, rng: np.random.Generator, situation: Situation, designs: Array) -> Estimate:
@@ -46,20 +51,28 @@ class Auto:
             )
         (value, _, correction, lower, upper), stderr = Replicate(*figures[:-1]), figures[-1]
         method = "stratified" if situation.members[0].support() is None else "enumerate"
-        notes: tuple[str, ...] = ()
-        if (limited := correction > _CEILING).any():
-            advice = (
-                "the value is a guess" if situation.utility else "rely on .lower, not on .value"
-            )
-            notes = (
-                f"The EIG is near or above the ceiling of {np.log(sizes[limited].max()):.2f} nats "
-                f"that {sizes[limited].max():,} particles set: {advice}. "
-                "effort='thorough' raises the ceiling.",
-            )
+        limited = correction > _CEILING
         if situation.utility:
+            notes = (
+                f"The EIG is near or above the ceiling of {np.log(sizes.max()):.2f} nats that "
+                f"{sizes.max():,} particles set: the value is a guess. effort='thorough' raises "
+                "the ceiling.",
+            ) * bool(limited.any())
             return Estimate(value, stderr, None, None, method, 0, notes, situation.utility.name)
         stderr = np.where(limited, np.hypot(stderr, correction), stderr)
-        return Estimate(np.maximum(value, 0), stderr, lower, upper, method, notes=notes)
+        found = np.array([np.maximum(value, 0), stderr, lower, upper])
+        return _sharpened(rng, situation, designs, found, method, tolerance)
+
+    def criteria(self, rng: np.random.Generator, situation: Situation) -> list[Criterion]:
+        """Laplace's is smooth and has no ceiling; the other assumes nothing of the posterior."""
+        experiment = situation.members[0]
+        if situation.utility or not experiment.is_differentiable:
+            return []
+        general = PCE(inner=CHUNK) if experiment.support() is None else Enumerate(inner=CHUNK)
+        # A network's Fisher information is slow to compile, and rough with the fit's ripples.
+        fits = experiment.is_normalised and sharp.can_fit_gaussians(situation)
+        methods = [Laplace(), general] if fits else [general]
+        return [each for method in methods for each in method.criteria(rng, situation)]
 
     def objective(
         self, rng: np.random.Generator, situation: Situation
@@ -73,8 +86,10 @@ class Auto:
         size *= 4 if situation.utility else 1
         strata = STRATA // 2 if least == 1 else STRATA
 
+        beyond: ImportanceMeter | None = None  # ranks designs above the particles' ceiling
+
         def values(designs: Array, repeats: int) -> Array:
-            nonlocal size, situation
+            nonlocal size, situation, beyond
             while True:
                 count = least * repeats
                 figures = _replicates(
@@ -100,9 +115,42 @@ class Auto:
                     )
                     situation = replace(situation, utility=None)
                 else:
-                    return np.asarray(figures[:, 1].reshape(repeats, least, -1).mean(axis=1))
+                    break
+            merits: Array = figures[:, 1].reshape(repeats, least, -1).mean(axis=1)
+            if beyond is None and bias > 8 * _CEILING and sharp.can_fit_gaussians(situation):
+                beyond = ImportanceMeter(situation, None, 2 * GROUP, upper=False)
+                beyond.search_outer = STRATA
+                beyond.prepare(rng, designs[[mean.merit.argmax()]], searching=True)
+            return merits if beyond is None else np.maximum(merits, beyond.values(rng, designs, repeats))
 
         return values
+
+
+def _sharpened(
+    rng: np.random.Generator,
+    situation: Situation,
+    designs: Array,
+    found: Array,
+    method: str,
+    tolerance: float,
+) -> Estimate:
+    """`found` holds values, errors and bounds. A proposal's replace those that it narrows."""
+    methods = np.full(len(designs), method, object)
+    hard = found[3] - found[2] > _CEILING
+    for name, worthwhile, meter in sharp.proposals(rng, situation) if hard.any() else ():
+        if len(wide := np.flatnonzero(found[3] - found[2] > worthwhile)):
+            meter.prepare(rng, designs[wide], searching=False)
+        for index in wide:
+            width = found[3, index] - found[2, index]
+            closer = sharp.bracket(rng, meter, designs[index], tolerance, width)
+            if closer is not None and closer[3] - closer[2] < width:
+                found[:, index], methods[index] = closer, name
+    notes = (
+        "The EIG is near or above the ceiling of what can be measured here: rely on .lower, not "
+        "on .value. effort='thorough' raises the ceiling.",
+    ) * bool((found[0] - found[2] > 2.5 * _CEILING).any())
+    value, stderr, lower, upper = found
+    return Estimate(value, stderr, lower, upper, ", ".join(dict.fromkeys(methods)), notes=notes)
 
 
 def _replicates(

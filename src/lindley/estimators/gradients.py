@@ -43,10 +43,12 @@ class Pull(NamedTuple):
         """
         count = len(own)
         peaks = np.maximum(log_weights.max(axis=1, keepdims=True), -1e300)
-        cumulative = np.exp(np.maximum(log_weights - peaks, -80).astype(np.float32)).cumsum(axis=1)
-        marks = (rng.random((count, 1)) + np.arange(_RESAMPLED)) / _RESAMPLED * cumulative[:, -1:]
-        chosen = (cumulative[:, None, :-1] < marks[:, :, None].astype(np.float32)).sum(axis=2)
-        rows = np.arange(count)[:, None]
+        shares = np.exp(np.maximum(log_weights - peaks, -80).astype(np.float32))
+        cumulative, rows = shares.cumsum(dtype=float), np.arange(count)[:, None]
+        edges = np.append(0, cumulative.reshape(count, -1)[:, -1])[:, None]
+        marks = (1 - rng.random((count, 1)) + np.arange(_RESAMPLED)) / _RESAMPLED
+        places = np.searchsorted(cumulative, edges[:-1] + marks * np.diff(edges, axis=0))
+        chosen = np.clip(places - rows * shares.shape[1], 0, shares.shape[1] - 1)
         drawn = np.broadcast_to(inner, (count, *inner.shape[-2:]))[rows, chosen]
         return Pull(
             terms,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import final
 
 import numpy as np
+from scipy import special
 
 from lindley.arrays import Array
 from lindley.compiled import across_cores
@@ -178,6 +179,8 @@ class _MultilevelMeter(ImportanceMeter):
 class LaplaceMeter(Meter):
     """A search takes the true parameters for the mode, which makes its criterion smooth."""
 
+    smooth = True
+
     def __init__(self, situation: Situation, outer: int | None) -> None:
         super().__init__(situation)
         self.outer = size(outer, 4096, situation)
@@ -191,24 +194,35 @@ class LaplaceMeter(Meter):
         entropy, error = density.entropy
         surplus = np.log(spread * np.sqrt(2 * np.pi * np.e)).sum() - before - entropy
 
-        def terms(design: Array) -> Array:
-            outcomes = joint_at(seed, surface.experiment, points, design).outcomes
+        def block(design: Array, outcomes: Array, truths: Array) -> Array:
             free, rng = np.ones(len(spread), bool), np.random.default_rng(seed)
-            factors = surface.modes(rng, outcomes, starts, free, design).factors
+            modes, factors, _ = surface.modes(rng, outcomes, truths, free, design)
+            misses = np.square((truths - modes)[:, None] @ factors).sum(axis=(1, 2))
             after = np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
             # The outline has more entropy than the belief. That counts only in the directions
             # that the outcome resolves: in the others the posterior keeps the belief's shape.
             inverses = np.linalg.inv(factors)
             resolved = 1 - ((inverses @ precision) * inverses).sum(axis=(1, 2)) / len(spread)
-            return np.asarray(after - before - resolved * surplus)
+            return np.array([after - before - resolved * surplus, misses])
 
-        value, stderr = Reading.of(np.array(across_cores(terms, designs)))
+        def at(design: Array) -> Array:
+            outcomes = joint_at(seed, surface.experiment, points, design).outcomes
+            blocks = np.array_split(np.arange(outer), -(-outer // CHUNK))
+            return np.hstack(across_cores(lambda b: block(design, outcomes[b], starts[b]), blocks))
+
+        terms, misses = np.array(across_cores(at, designs)).swapaxes(0, 1)
+        if ((misses > special.chdtri(len(spread), 1e-4)).mean(axis=1) > 0.05).any():
+            self.notes = (
+                "The Gaussians often miss the parameters that gave the outcome, so the estimate "
+                "may be far off. Use estimator='importance' or 'auto'.",
+            )
+        value, stderr = Reading.of(terms)
         return Reading(value, np.hypot(stderr, error))
 
     def values(self, rng: np.random.Generator, designs: Array, repeats: int) -> Array:
         def repeat(seed: int) -> list[float]:
             surface = self._surfaces[seed % len(self._surfaces)]
-            positions = self._positions(np.random.default_rng(seed), CHUNK)
+            positions = self._positions(np.random.default_rng(seed), 2 * LOT)
             return [
                 float(surface.narrowing(np.random.default_rng(seed), positions, design).mean())
                 for design in designs

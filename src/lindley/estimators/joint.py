@@ -14,7 +14,7 @@ from lindley.model.experiment import Experiment
 from lindley.model.prior import Points
 
 _LARGEST_POOL = 2**16
-_MOST_NUMBERS = 2**22  # in a pool's outcomes
+_MOST_NUMBERS = 2**22  # in a pool
 _PER_CONTROL = 32  # outcomes needed for each control variate
 
 
@@ -59,8 +59,12 @@ def averaged(
     pool takes that part out.
     """
     rng = np.random.default_rng(seed)
-    pool = max(outer, min(32 * outer, _LARGEST_POOL, _MOST_NUMBERS // situation.outputs))
-    points = situation.density.draw(rng, pool)
+    width = situation.outputs + situation.density.prior.dimension
+    if outer <= CHUNK:  # as in a search, where designs share most of their noise anyway
+        points = situation.density.familiar(rng, outer)
+    else:
+        pool = max(outer, min(32 * outer, _LARGEST_POOL, _MOST_NUMBERS // width))
+        points = situation.density.draw(rng, pool)
     blocks = np.array_split(np.arange(outer), -(-outer // CHUNK))
 
     def at(design: Array) -> Array:
@@ -70,10 +74,12 @@ def averaged(
             return terms(np.random.default_rng([seed, index]), joint.take(blocks[index]), design)
 
         found = np.hstack(across_cores(block, range(len(blocks))))
+        if len(points.values) == outer:
+            return np.column_stack(Reading.of(found))
         scores = paired_scores(experiment, joint.outcomes, points.values, design)
         return _controlled(found, _controls(joint, scores)[:, : outer // _PER_CONTROL])
 
-    results = across_cores(at, designs) if len(designs) > 1 else [at(designs[0])]
+    results = across_cores(at, designs)
     return [Reading(*each) for each in np.array(results).transpose(1, 2, 0)]
 
 

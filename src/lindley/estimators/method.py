@@ -15,7 +15,6 @@ from lindley.estimators.estimate import Estimate
 from lindley.estimators.pairs import CHUNK
 from lindley.estimators.protocol import Criterion, Situation
 
-_SEARCH_OUTER = CHUNK
 _LIMITS = {"outer": (16, 10**8), "inner": (1, 10**7), "steps": (0, 10**6)}
 _NEAR_CEILING = 1.5  # nats
 
@@ -45,10 +44,13 @@ class Meter(ABC):
     """An estimator at work in one situation. `member` is an index among the situation's."""
 
     outer: int  # outcomes behind an estimate
+    search_outer = CHUNK
+    smooth = False  # see `Criterion`
     contrasts: int | None = None  # draws from the belief that stand against each outcome's own
 
     def __init__(self, situation: Situation) -> None:
         self.situation = situation
+        self.notes: tuple[str, ...] = ()  # reasons to doubt its readings
 
     def prepare(self, rng: np.random.Generator, designs: Array, searching: bool) -> None:
         """Fit whatever `read` and `gradient` will need at these designs."""
@@ -66,7 +68,7 @@ class Meter(ABC):
         self.prepare(rng, designs, searching=True)
         members, seeds = len(self.situation.members), rng.integers(2**62, size=repeats).tolist()
         return np.array(
-            [self.read(seed, seed % members, designs, _SEARCH_OUTER).value for seed in seeds]
+            [self.read(seed, seed % members, designs, self.search_outer).value for seed in seeds]
         )
 
     def criterion(self, rng: np.random.Generator) -> Criterion:
@@ -76,7 +78,7 @@ class Meter(ABC):
             tasks = zip(rng.spawn(len(designs)), designs, strict=True)
             return np.array(across_cores(lambda t: self.gradient(t[0], member, t[1]), tasks))
 
-        return Criterion(lambda designs, repeats: self.values(rng, designs, repeats), gradients)
+        return Criterion(lambda designs, repeats: self.values(rng, designs, repeats), gradients, self.smooth)
 
 
 class Method(ABC):
@@ -100,7 +102,7 @@ class Method(ABC):
         outer, seeds = max(meter.outer // members, 16), rng.integers(2**62, size=members).tolist()
         value, stderr = pooled([meter.read(s, i, designs, outer) for i, s in enumerate(seeds)])
         lower, upper = (value if self.bias == side else None for side in ("downward", "upward"))
-        notes = self._ceiling(value, meter.contrasts)
+        notes = meter.notes + self._ceiling(value, meter.contrasts)
         return Estimate(value, stderr, lower, upper, self.name, notes=notes, bias=self.bias)
 
     def objective(

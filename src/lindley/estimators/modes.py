@@ -60,7 +60,7 @@ class Surface(eqx.Module):
         """The nats by which an outcome would narrow the outline, if each row were the mode."""
         words = key_data(rng)
         return np.asarray(
-            in_chunks(lambda rows: _narrowing(self, words, rows, design), 8 * LOT, positions)
+            in_chunks(lambda rows: _narrowing(self, words, rows, design), 2 * LOT, positions)
         )
 
     def narrowing_gradient(

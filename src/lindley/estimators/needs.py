@@ -8,6 +8,8 @@ from lindley.model.distributions import MAX_ENUMERATED
 from lindley.model.experiment import Experiment
 from lindley.model.prior import Prior
 
+_MOST_FITTED = 300
+
 
 class Need(Enum):
     """Each value says what is needed, and why."""
@@ -19,13 +21,14 @@ class Need(Enum):
     )
     NORMALISED = "the model's own likelihood, as a surrogate's leaves out a factor that it needs"
     CONTINUOUS = "continuous parameters, as it fits a Gaussian to each posterior"
+    FEW_PARAMETERS = f"at most {_MOST_FITTED} parameters, as its time grows with their cube"
     GRADIENTS = (
         "a likelihood that JAX can differentiate (no while loop or callback), as it climbs to "
         "each posterior's mode"
     )
 
 
-_GAUSSIAN = Need.INFORMATION, Need.CONTINUOUS, Need.GRADIENTS
+_GAUSSIAN = Need.INFORMATION, Need.CONTINUOUS, Need.FEW_PARAMETERS, Need.GRADIENTS
 NEEDS: dict[str, tuple[Need, ...]] = {
     "auto": (),
     "enumerate": (Need.INFORMATION, Need.FEW_OUTCOMES),
@@ -54,6 +57,7 @@ def unmet(
         Need.FEW_OUTCOMES: lambda: experiment is not None and experiment.support() is not None,
         Need.NORMALISED: lambda: experiment is not None and experiment.is_normalised,
         Need.CONTINUOUS: lambda: not prior.layout.integers,
+        Need.FEW_PARAMETERS: lambda: prior.dimension <= _MOST_FITTED,
         Need.GRADIENTS: lambda: experiment is None or experiment.is_differentiable,
     }
     return next((need for need in NEEDS[name] if not checks[need]()), None)

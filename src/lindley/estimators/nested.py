@@ -73,7 +73,7 @@ class NestedMeter(Meter):
         super().__init__(situation)
         self.outer = size(outer, 8192, situation)
         self.contrasts = self._inner = size(inner, 8192, situation)
-        self._gradient_inner = inner or (CHUNK if contrastive else 8 * CHUNK)
+        self._gradient_inner = inner or (CHUNK if contrastive else 4 * CHUNK)
         self._contrastive = contrastive
 
     def read(self, seed: int, member: int, designs: Array, outer: int) -> Reading:

@@ -104,8 +104,11 @@ def log_evidence(scorer: Scorer, particles: Array, designs: Array, outcomes: Arr
 def score_table(scorer: Scorer, outcomes: Array, particles: Array, design: Array) -> Array:
     """All scores (g, m), for the few uses that need more than their sums. Invalid is impossible."""
     rows = padded(outcomes, CHUNK)
-    table = in_chunks(lambda some: _table(scorer, rows, some, design).T, CHUNK, particles)
-    return _possible(table.T[: len(outcomes)])
+    parts = [
+        _table(scorer, rows, padded(particles[start : start + CHUNK], CHUNK), design)
+        for start in range(0, len(particles), CHUNK)
+    ]
+    return _possible(np.hstack(parts)[: len(outcomes), : len(particles)])
 
 
 def paired_scores(scorer: Scorer, outcomes: Array, particles: Array, design: Array) -> Array:

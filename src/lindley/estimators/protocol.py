@@ -29,6 +29,7 @@ class Criterion(NamedTuple):
 
     values: Callable[[Array, int], Array]  # as `Estimator.objective` gives
     gradients: Callable[[Array], Array]  # noisy, for each row of designs
+    smooth: bool = False  # whether its values are all but free of noise between designs
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from lindley.estimators.utility import Moments, Utility
 from lindley.model.experiment import Experiment
 
 STRATA = 64
-_LARGEST_GAP = 1e12
+LARGEST_GAP = 1e12
 
 
 class Replicate(NamedTuple):
@@ -101,7 +101,7 @@ def _stratified(
     shares = np.diff(edges) / pool
     # The two biases are equal and opposite while the gap is small. Once the lower bound nears its
     # ceiling, the logarithm of the gap still grows as the information does, and so ranks designs.
-    return everyone, shares, np.log1p(np.minimum(gaps, _LARGEST_GAP)) @ shares / 2, gaps @ shares
+    return everyone, shares, np.log1p(np.minimum(gaps, LARGEST_GAP)) @ shares / 2, gaps @ shares
 
 
 def _divergence(sums: PairSums, count: int) -> Array:

@@ -8,25 +8,29 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.search.bayesian import Bayesian
 from lindley.search.protocol import Landscape
+from lindley.search.gradient import Gradient
+from lindley.search.racing import FLAT, NEGLIGIBLE, best_distinct, plainly_better, race
 from lindley.search.sampling import around, spread
 
 _EXTRA_GENERATIONS = 4
 _MOST_SMOOTHED = 8  # dimensions
-_FLAT = 1e-6  # differences this small are rounding
-_NEGLIGIBLE = 0.003  # a share of the best value
 
 
 @final
 @dataclass(frozen=True)
 class Auto:
-    """Needs no gradients, and no smoothness beyond what noise allows it to use."""
+    """Follows gradients in many dimensions, and otherwise needs no smoothness at all."""
 
     def maximize(self, rng: np.random.Generator, landscape: Landscape) -> Array:
+        if landscape.dimension > _MOST_SMOOTHED and (slopes := landscape.slopes()):
+            return race(landscape, Gradient().peaks(rng, slopes))
         points, values = _sweep(rng, landscape)
         finalists = _refine(rng, landscape, points, values)
-        if landscape.rough and 1 < landscape.dimension <= _MOST_SMOOTHED:
-            return _smoothed(rng, landscape, finalists)
-        return _race(landscape, finalists)
+        if not landscape.rough or landscape.dimension > _MOST_SMOOTHED:
+            return race(landscape, finalists)
+        if landscape.dimension == 1:
+            return _smoothest(rng, landscape, race(landscape, finalists))
+        return _smoothest(rng, landscape, _smoothed(rng, landscape, finalists))
 
 
 def _sweep(rng: np.random.Generator, landscape: Landscape) -> tuple[Array, Array]:
@@ -43,7 +47,7 @@ def _sweep(rng: np.random.Generator, landscape: Landscape) -> tuple[Array, Array
             points = np.vstack([points, landmarks[-1:], close, further])
         points = landscape.canonical(points)
         values = landscape(points)
-        if np.ptp(values) > _FLAT:
+        if np.ptp(values) > FLAT:
             break
         count, finest = count * 4, finest / 8  # all alike: the peak, if there is one, is narrow
     return points, values
@@ -57,7 +61,7 @@ def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, value
         min(2 + (1 if landscape.rough and dimension <= _MOST_SMOOTHED else 3) * (dimension - 1), 60)
         * np.sqrt(landscape.work)
     )
-    runners_up = _best_distinct(landscape, points, values, 6)
+    runners_up = best_distinct(landscape, points, values, 6)
     parents, centres = runners_up[:4], []
     # The nearest points that were clearly worse bound the size of the peak.
     distances = np.sort(np.abs(points[values < values.max() / 2] - parents[0]).max(axis=1))
@@ -73,7 +77,7 @@ def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, value
         children = around(rng, parents, brood - len(parents) - 1, scale / 10, scale)
         points = landscape.canonical(np.vstack([parents, parents.mean(axis=0), children]))
         values = landscape(points, 1 if progress < 0.6 or dimension == 1 else 2)
-        parents = _best_distinct(landscape, points, values, 4)
+        parents = best_distinct(landscape, points, values, 4)
         if progress >= 0.5:
             centres.append(parents.mean(axis=0))
     # Noise scatters parents about the peak, so their mean is nearer to it than they are.
@@ -85,7 +89,7 @@ def _refine(rng: np.random.Generator, landscape: Landscape, points: Array, value
 
 def _has_settled(best: Array, values: Array) -> bool:
     """Whether `best` is in a corner, or has several near equals and so is not on a steep flank."""
-    rivals = values >= values.max() - 3 * _NEGLIGIBLE * abs(values.max())
+    rivals = values >= values.max() - 3 * NEGLIGIBLE * abs(values.max())
     return bool(rivals.sum() >= 4 or (best % 1 == 0).all())
 
 
@@ -99,29 +103,13 @@ def _smoothed(rng: np.random.Generator, landscape: Landscape, finalists: Array) 
     starts = landscape.distinct(np.vstack([raced, finalists[1:3], finalists[-3:], nearby]))
     peak = Bayesian(len(starts) + 5 * landscape.dimension).from_points(rng, landscape, starts)
     # The fit would round off a sharp peak, so it must not be plainly worse.
-    leads = np.diff(landscape.samples(np.vstack([peak, raced]), landscape.repeats))
-    return np.asarray(raced if leads.mean() > 2 * leads.std(ddof=1) / np.sqrt(len(leads)) else peak)
+    return np.asarray(raced if plainly_better(landscape, raced, peak, landscape.repeats) else peak)
 
 
-def _race(landscape: Landscape, points: Array) -> Array:
-    """Repeat until no rival can be better than the leader by enough to matter."""
-    points = _best_distinct(landscape, points, np.zeros(len(points)), len(points))
-    most = (6 if landscape.dimension == 1 else 96) * landscape.work * landscape.patience
-    values = (
-        np.zeros((1, 1)) if len(points) == 1 else landscape.samples(points, 3 if most < 24 else 6)
-    )
-    while True:
-        leader = values.mean(axis=0).argmax()
-        if len(points) == 1 or len(values) >= most:
-            return np.asarray(points[leader])
-        leads = values - values[:, [leader]]
-        hope = leads.mean(axis=0) + 2.5 * leads.std(axis=0, ddof=1) / np.sqrt(len(leads))
-        kept = hope > _NEGLIGIBLE / landscape.dimension * abs(values[:, leader].mean()) + _FLAT
-        kept[leader] = True
-        points, values = points[kept], values[:, kept]
-        if len(points) > 1:
-            values = np.vstack([values, landscape.samples(points, len(values))])
-
-
-def _best_distinct(landscape: Landscape, points: Array, values: Array, count: int) -> Array:
-    return landscape.distinct(points[np.argsort(-values, kind="stable")])[:count]
+def _smoothest(rng: np.random.Generator, landscape: Landscape, found: Array) -> Array:
+    """A stand-in without noise places a broad peak far more finely, if it is the same peak."""
+    if not (smooth := [slope for slope in landscape.slopes() if not slope.landscape.rough]):
+        return found
+    (peak,) = Gradient(starts=3, steps=80).peaks(rng, smooth[:1])
+    beaten = all(plainly_better(landscape, found, peak, repeats) for repeats in (48, 96))
+    return found if beaten else np.asarray(peak)

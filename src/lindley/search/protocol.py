@@ -1,8 +1,8 @@
 """What a search is given, and what it must offer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -12,6 +12,10 @@ from lindley.model.constraint import FeasibleSet
 from lindley.model.space import DesignSpace
 
 
+Objective = Callable[[Array, int], Array]
+Gradients = Callable[[Array], Array]
+
+
 @dataclass
 class Landscape:
     """A noisy function on the unit cube, whose points stand for `copies` designs end to end.
@@ -19,7 +23,7 @@ class Landscape:
     A point that the constraint bars stands for a nearby one that it allows.
     """
 
-    objective: Callable[[Array, int], Array]
+    objective: Objective
     feasible: FeasibleSet
     copies: int
     landmarks: Array  # (n, dimension): points near which the best may lie
@@ -28,6 +32,7 @@ class Landscape:
     limit: int | None = None  # the evaluations that a budget pays for
     rough: bool = False  # whether even neighbouring points share little of their noise
     repeats: int = 16  # that make a value good enough to score a point only once
+    criteria: Callable[[], Sequence[tuple[Objective, Gradients, bool]]] = list  # see `slopes`
     evaluations: int = 0
 
     @property
@@ -49,6 +54,21 @@ class Landscape:
         self.reserve(len(designs))
         self.evaluations += len(designs)
         return self.objective(designs, repeats)[:, position.ravel()]
+
+    def slopes(self) -> "list[Slope]":
+        """Stand-ins for this landscape that have gradients; none where there are none."""
+
+        def counted(function: Callable[..., Array]) -> Callable[..., Array]:
+            def call(designs: Array, *rest: int) -> Array:
+                self.evaluations += len(designs)
+                return function(designs, *rest)
+
+            return call
+
+        return [
+            Slope(replace(self, objective=counted(values), rough=not smooth), counted(gradients))
+            for values, gradients, smooth in self.criteria()
+        ]
 
     def estimates(self, points: Array) -> tuple[Array, Array]:
         """Values good enough to score each point only once, and their variances."""
@@ -76,6 +96,12 @@ class Landscape:
         """In their order, without those that round to an earlier one's design."""
         _, first = np.unique(self.space.from_unit(points), axis=0, return_index=True)
         return points[np.sort(first)]
+
+
+class Slope(NamedTuple):
+    landscape: Landscape
+    # Of designs, not of points. Each number rises with its coordinate, so the signs agree.
+    gradients: Gradients
 
 
 @runtime_checkable

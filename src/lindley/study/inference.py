@@ -12,7 +12,7 @@ from lindley.arrays import Array
 from lindley.belief.particles import Belief
 from lindley.belief.posterior import Posterior
 from lindley.diagnostics.finding import Finding
-from lindley.estimators import Estimate
+from lindley.estimators import Criterion, Estimate
 from lindley.model.model import Model
 from lindley.model.prior import Points
 from lindley.seeds import stream
@@ -69,6 +69,10 @@ class Inference(ABC):
 
     @abstractmethod
     def _drawing(self, belief: Belief) -> Callable[[np.random.Generator, int], Points]: ...
+
+    def criteria(self, rng: np.random.Generator, copies: int) -> list[Criterion]:
+        """Stand-ins for the objective that have gradients."""
+        return []
 
     def is_rough(self, copies: int) -> bool:
         """Whether the objective rests on a few draws of an outcome with several outputs."""

@@ -11,7 +11,7 @@ from lindley.estimators import needs
 from lindley.estimators.method import Method
 from lindley.estimators.utility import MAX_PARAMETERS, Precision, Utility, Variance
 from lindley.model.model import Model
-from lindley.search import Auto, Bayesian, Grid, Random, Search
+from lindley.search import Auto, Bayesian, Gradient, Grid, Random, Search
 from lindley.seeds import checked_seed
 from lindley.surrogates import ABC, LFIRE, Neural, Pointwise, Synthetic
 
@@ -26,7 +26,7 @@ _ESTIMATORS = {"auto": estimators.Auto} | {
     for method in vars(estimators).values()
     if isinstance(method, type) and issubclass(method, Method)
 }
-_SEARCHES = {"auto": Auto, "grid": Grid, "random": Random, "bayesian": Bayesian}
+_SEARCHES = {"auto": Auto, "grid": Grid, "random": Random, "bayesian": Bayesian, "gradient": Gradient}
 _SURROGATES = {"neural": Neural, "lfire": LFIRE, "synthetic": Synthetic, "abc": ABC}
 
 

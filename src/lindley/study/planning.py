@@ -96,6 +96,7 @@ def suggest(inference: Inference, count: int) -> Suggestion:
         rough=inference.is_rough(copies),
         # A surrogate's repeat already holds one replicate for each member.
         repeats=max(8, int((16 if single or options.surrogate else 64) * options.work)),
+        criteria=lambda: inference.criteria(rng, copies),
     )
     point = model.feasible.repaired(options.search.maximize(rng, landscape))
     return Suggestion(model.space.from_unit(point).reshape(count, -1), landscape.evaluations)

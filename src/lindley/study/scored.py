@@ -12,7 +12,7 @@ from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import fresh_draws
 from lindley.errors import LindleyWarning
-from lindley.estimators import Estimate, Situation
+from lindley.estimators import Criterion, Differentiable, Estimate, Situation
 from lindley.model.experiment import Experiment, Repeated
 from lindley.model.prior import Points
 from lindley.study.inference import Inference
@@ -38,6 +38,11 @@ class Scored(Inference):
     def objective(self, rng: np.random.Generator, copies: int) -> Callable[[Array, int], Array]:
         situation = self._situation(*self.members(), self.belief(), copies)
         return self.options.estimator.objective(rng, situation)
+
+    def criteria(self, rng: np.random.Generator, copies: int) -> list[Criterion]:
+        if not isinstance(estimator := self.options.estimator, Differentiable):
+            return []
+        return estimator.criteria(rng, self._situation(*self.members(), self.belief(), copies))
 
     def is_rough(self, copies: int) -> bool:
         return self._situation(*self.members(), self.belief(), copies).samples_vectors

@@ -10,7 +10,7 @@ from lindley.estimators.importance import ProposalMeter
 from lindley.estimators.joint import Joint
 from lindley.estimators.learned.bounds import USUAL_STEPS, posterior_student
 from lindley.estimators.learned.school import School
-from lindley.estimators.method import Meter, Method, size
+from lindley.estimators.method import Method, size
 from lindley.estimators.proposals import Proposal
 from lindley.estimators.protocol import Situation
 from lindley.model.prior import Points
@@ -22,7 +22,7 @@ class _Adaptive(Method):
     inner: int | None = None
     steps: int | None = None
 
-    def meter(self, rng: np.random.Generator, situation: Situation) -> Meter:
+    def meter(self, rng: np.random.Generator, situation: Situation) -> ProposalMeter:
         return _AdaptiveMeter(situation, self)
 
 

@@ -223,7 +223,7 @@ class _CriticMeter(_LearnedMeter):
         self, situation: Situation, sizes: _Bound, inner: int | None, contrastive: bool
     ) -> None:
         super().__init__(situation, sizes)
-        self._inner, self._contrastive = size(inner, 4096, situation), contrastive
+        self._inner, self._contrastive = max(size(inner, 4096, situation), 2), contrastive
         self.contrasts = self._inner if contrastive else None
 
     def _enrol(
@@ -238,15 +238,19 @@ class _CriticMeter(_LearnedMeter):
         own, lots = (outcomes * factor(lesson, 1)).sum(axis=1), _lots(outcomes)
         draw = self.situation.density.draw if len(lots) > 1 else self.situation.density.familiar
         others = np.split(factor(lesson._replace(points=draw(rng, len(lots) * inner)), 1), len(lots))
-        evidence = np.concatenate(
-            [
-                evidence_of(Linear(), theirs, np.zeros((1, 0)), lot[None])[0]
-                for lot, theirs in zip(lots, others, strict=True)
-            ]
-        )
+
+        def evidence(part: slice) -> Array:
+            pairs = zip(lots, others, strict=True)
+            none = np.zeros((1, 0))
+            return np.hstack([evidence_of(Linear(), x[part], none, y[None])[0] for y, x in pairs])
+
         if self._contrastive:
-            return np.asarray(own - np.logaddexp(evidence + np.log(inner), own) + np.log1p(inner))
-        return np.asarray(own - np.expm1(np.minimum(evidence, 300)))
+            total = np.logaddexp(evidence(slice(None)) + np.log(inner), own)
+            return np.asarray(own - total + np.log1p(inner))
+        # Where the critic overshoots, its exponential is ruinous. Half of the draws find by how
+        # much to lower it; the bound holds because the other half had no say in that.
+        excess = np.maximum(evidence(slice(0, None, 2)) - 1, 0)
+        return np.asarray(own - excess - np.expm1(np.minimum(evidence(slice(1, None, 2)) - excess, 300)))
 
     def _reading(self, terms: Array) -> Reading:
         return Reading.of_groups([lot[None] for lot in _lots(terms)])
