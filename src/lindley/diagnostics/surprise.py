@@ -10,6 +10,7 @@ from lindley.estimators.pairs import CHUNK, pair_sums, sample_outcomes
 from lindley.estimators.replicate import STRATA
 from lindley.simulation.runs import Runs
 from lindley.surrogates.neural import Fit
+from lindley.surrogates.ratio import RatioFit
 
 _MARGIN = 9.0  # nats below the least likely of the outcomes that the surrogate draws itself
 
@@ -23,7 +24,12 @@ def surprising(id: object, observation: str, reason: str) -> Finding:
 
 
 def why_implausible(
-    rng: np.random.Generator, fit: Fit, runs: Runs, belief: Belief, design: Array, outcome: Array
+    rng: np.random.Generator,
+    fit: Fit | RatioFit,
+    runs: Runs,
+    belief: Belief,
+    design: Array,
+    outcome: Array,
 ) -> str | None:
     """The reason, if any, to think `outcome` impossible. `belief` has already taken it in."""
     failed = np.isnan(runs.finished().outcomes[:, 0])
@@ -39,10 +45,8 @@ def why_implausible(
     )
     if ((outcome < lowest) | (outcome > highest)).any():
         return f"it lies beyond all {len(seen):,} runs of the simulator"
-    if fit.code.breaks_a_rule(outcome[None])[0]:
-        return "it breaks a constant or a total that holds in every run of the simulator"
-    if fit.code.is_off_grid(outcome[None])[0] and not fit.code.is_off_grid(seen).any():
-        return "it lies between the values that the simulator gives"
+    if reason := fit.objection(outcome, seen):
+        return reason
 
     member, particles = fit.members[0], belief.resampled(rng, 4 * CHUNK).values
     drawn = sample_outcomes(rng, member, particles[:CHUNK], design[None])

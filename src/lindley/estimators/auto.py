@@ -11,11 +11,11 @@ from lindley.arrays import Array
 from lindley.compiled import across_cores
 from lindley.errors import LindleyWarning
 from lindley.estimators import sharp
+from lindley.estimators.estimate import Estimate
 from lindley.estimators.importance import ImportanceMeter, Laplace
 from lindley.estimators.nested import PCE, Enumerate
-from lindley.estimators.proposals import GROUP
-from lindley.estimators.estimate import Estimate
 from lindley.estimators.pairs import CHUNK
+from lindley.estimators.proposals import GROUP
 from lindley.estimators.protocol import Criterion, Draw, Situation
 from lindley.estimators.replicate import STRATA, Replicate, replicate
 
@@ -121,7 +121,11 @@ class Auto:
                 beyond = ImportanceMeter(situation, None, 2 * GROUP, upper=False)
                 beyond.search_outer = STRATA
                 beyond.prepare(rng, designs[[mean.merit.argmax()]], searching=True)
-            return merits if beyond is None else np.maximum(merits, beyond.values(rng, designs, repeats))
+            return (
+                merits
+                if beyond is None
+                else np.maximum(merits, beyond.values(rng, designs, repeats))
+            )
 
         return values
 

@@ -42,7 +42,12 @@ class LaplaceProposal(Proposal):
         self._free = ~np.isin(np.arange(density.prior.dimension), tactic.loose)
 
     def draw(
-        self, rng: np.random.Generator, outcomes: Array, design: Array, count: int, own: Array | None
+        self,
+        rng: np.random.Generator,
+        outcomes: Array,
+        design: Array,
+        count: int,
+        own: Array | None,
     ) -> tuple[Array, Array]:
         surface, free, rows = self._surface, self._free, len(outcomes)
         groups = count // GROUP if self._tactic.loose else 1
@@ -61,7 +66,9 @@ class LaplaceProposal(Proposal):
             positions[:, 0, 0] = given
         of_free = mixture.log_density(positions[..., free].reshape(rows * groups, -1, free.sum()))
         of_loose = _log_student(np.square(loose), 1, _LOOSE_FREEDOM).sum(axis=3)
-        logs = of_free.reshape(positions.shape[:3]) + of_loose - np.log(surface.outline.spread).sum()
+        logs = (
+            of_free.reshape(positions.shape[:3]) + of_loose - np.log(surface.outline.spread).sum()
+        )
         coordinates = surface.coordinates(positions).reshape(rows, count, -1)
         return coordinates, logs.reshape(rows, count)
 

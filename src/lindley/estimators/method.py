@@ -78,7 +78,9 @@ class Meter(ABC):
             tasks = zip(rng.spawn(len(designs)), designs, strict=True)
             return np.array(across_cores(lambda t: self.gradient(t[0], member, t[1]), tasks))
 
-        return Criterion(lambda designs, repeats: self.values(rng, designs, repeats), gradients, self.smooth)
+        return Criterion(
+            lambda designs, repeats: self.values(rng, designs, repeats), gradients, self.smooth
+        )
 
 
 class Method(ABC):

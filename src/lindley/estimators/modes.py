@@ -53,7 +53,9 @@ class Surface(eqx.Module):
     ) -> Modes:
         """Climb from `starts`, moving only the `free` (p,) positions. Others get unit precision."""
         words = key_data(rng)
-        found = in_chunks(lambda *rows: _modes(self, words, *rows, free, design), LOT, outcomes, starts)
+        found = in_chunks(
+            lambda *rows: _modes(self, words, *rows, free, design), LOT, outcomes, starts
+        )
         return Modes(*found)
 
     def narrowing(self, rng: np.random.Generator, positions: Array, design: Array) -> Array:

@@ -154,9 +154,7 @@ def evidence_of(scorer: Scorer, inner: Array, designs: Array, outcomes: Array) -
 
 @final
 class EnumeratingMeter(Meter):
-    def __init__(
-        self, situation: Situation, outer: int | None, inner: int | None
-    ) -> None:
+    def __init__(self, situation: Situation, outer: int | None, inner: int | None) -> None:
         super().__init__(situation)
         self.outer = size(outer, 2**16, situation)
         self._inner = size(inner, 4096, situation)

@@ -32,12 +32,22 @@ class Proposal(ABC):
 
     @abstractmethod
     def draw(
-        self, rng: np.random.Generator, outcomes: Array, design: Array, count: int, own: Array | None
+        self,
+        rng: np.random.Generator,
+        outcomes: Array,
+        design: Array,
+        count: int,
+        own: Array | None,
     ) -> tuple[Array, Array]:
         """Coordinates (n, count, p) and their log densities. `own` (n, p) replaces each first."""
 
     def weighted(
-        self, rng: np.random.Generator, outcomes: Array, design: Array, count: int, own: Array | None
+        self,
+        rng: np.random.Generator,
+        outcomes: Array,
+        design: Array,
+        count: int,
+        own: Array | None,
     ) -> Weighted:
         parts, step = [], max(1, _MOST_NUMBERS // (count * self.density.prior.dimension))
         for start in range(0, len(outcomes), step):
@@ -72,7 +82,12 @@ class FromBelief(Proposal):
     """The belief itself, where nothing better can be fitted."""
 
     def draw(
-        self, rng: np.random.Generator, outcomes: Array, design: Array, count: int, own: Array | None
+        self,
+        rng: np.random.Generator,
+        outcomes: Array,
+        design: Array,
+        count: int,
+        own: Array | None,
     ) -> tuple[Array, Array]:
         drawn = self.density.draw(rng, len(outcomes) * count).coordinates
         if own is not None:

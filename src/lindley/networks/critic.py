@@ -13,10 +13,50 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.networks.whitening import Whitening
 
 CONTRASTS = 128
 """Pairs in a group. Each outcome is told apart from the others' parameters."""
 _WIDTH, _DEPTH = 64, 2
+_FREE = 6  # dimensions of the embedding that the first guess leaves to the network
+
+
+@final
+class Guess(eqx.Module):
+    """What one tower would give if the two sides were jointly Gaussian."""
+
+    centre: Array
+    variates: Array  # (columns, k), of a canonical correlation analysis
+    embedding: Array  # (k, embedding + 1)
+    offset: Array  # (k, embedding + 1), for the squares of the variates
+    constant: Array
+
+    @staticmethod
+    def pair(outcomes: Array, parameters: Array, most: int | None = None) -> "list[Guess]":
+        """For rows that belong together, from their `most` correlated directions."""
+        sides = [(Whitening.fit(side), side) for side in (outcomes, parameters)]
+        first, second = (whitening(side) for whitening, side in sides)
+        left, correlations, right = np.linalg.svd(first.T @ second / len(first), False)
+        # Sharper than this, single precision would lose the differences in training.
+        correlations = np.minimum(correlations[:most], 1 - 1e-6)
+        count, rest = len(correlations), 1 - correlations**2
+        identity, last = np.eye(count, count + _FREE + 1), np.eye(count + _FREE + 1)[-1]
+        return [
+            Guess(
+                whitening.centre,
+                whitening.matrix @ directions[:, :count] / whitening.spread[:, None],
+                identity * (correlations**side / np.sqrt(rest))[:, None],
+                np.tile(last, (count, 1)) * (side == 0) / 2,
+                last * (side == 0) * -np.log(rest).sum() / 2,
+            )
+            for side, ((whitening, _), directions) in enumerate(
+                zip(sides, [left, right.T], strict=True)
+            )
+        ]
+
+    def __call__(self, columns: Any) -> Any:
+        variates = (columns - self.centre) @ self.variates
+        return variates @ self.embedding + variates**2 @ self.offset + self.constant
 
 
 @final
@@ -27,7 +67,9 @@ class Tower(eqx.Module):
     direct: jax.Array
 
     @staticmethod
-    def initial(rng: np.random.Generator, features: int, embedding: int) -> "Tower":
+    def initial(rng: np.random.Generator, features: int, guessed: int) -> "Tower":
+        """For a `Guess` from so many directions."""
+        embedding = guessed + _FREE
         sizes = [features, *[_WIDTH] * _DEPTH, embedding + 1]
         gains = [*[1.4] * _DEPTH, 0.02]
         layers = [
@@ -85,6 +127,12 @@ def infonce_loss(critic: Critic, groups: jax.Array) -> jax.Array:
     table = critic.table(groups)
     own = jnp.diagonal(table, axis1=1, axis2=2)
     return (jax.nn.logsumexp(table, axis=2) - own).mean(axis=1)
+
+
+def two_way_loss(critic: Critic, rows: jax.Array) -> jax.Array:
+    """Each pair of a batch is told from the others' parameters, and from their outcomes."""
+    table = critic.table(rows)
+    return (jax.nn.logsumexp(table, 0) + jax.nn.logsumexp(table, 1)) / 2 - jnp.diagonal(table)
 
 
 def ratio_loss(critic: Critic, groups: jax.Array) -> jax.Array:

@@ -68,7 +68,9 @@ def train(
 
 def losses(loss: Loss, network: Any, rows: Array, batch: int = BATCH) -> Array:
     """The loss of each of any number of rows."""
-    return np.asarray(in_chunks(partial(_programs(loss)[2], network), _HELD_OUT_BATCHES * batch, rows))
+    return np.asarray(
+        in_chunks(partial(_programs(loss)[2], network), _HELD_OUT_BATCHES * batch, rows)
+    )
 
 
 def _optimiser() -> Any:

@@ -8,4 +8,15 @@ from lindley.problems.field import ab, goda, pk, regression
 from lindley.problems.spatial import lake
 from lindley.problems.thesis import TRUTHS, death, death_series, linear, sir
 
-__all__ = ["TRUTHS", "death", "death_series", "lake", "linear", "sir", "ab", "goda", "pk", "regression"]
+__all__ = [
+    "TRUTHS",
+    "ab",
+    "death",
+    "death_series",
+    "goda",
+    "lake",
+    "linear",
+    "pk",
+    "regression",
+    "sir",
+]

@@ -7,8 +7,8 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.search.bayesian import Bayesian
-from lindley.search.protocol import Landscape
 from lindley.search.gradient import Gradient
+from lindley.search.protocol import Landscape
 from lindley.search.racing import FLAT, NEGLIGIBLE, best_distinct, plainly_better, race
 from lindley.search.sampling import around, spread
 

@@ -11,7 +11,6 @@ from lindley.errors import OptionError
 from lindley.model.constraint import FeasibleSet
 from lindley.model.space import DesignSpace
 
-
 Objective = Callable[[Array, int], Array]
 Gradients = Callable[[Array], Array]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import types
 import typing
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ def dumps(value: Any) -> bytes:
 
     def walk(path: str, node: Any) -> None:
         if dataclasses.is_dataclass(node):
+            arrays[f"{path}:kind"] = type(node).__name__
             node = [getattr(node, field.name) for field in dataclasses.fields(node)]
         if isinstance(node, list | tuple):
             arrays[path] = len(node)
@@ -36,6 +38,9 @@ def loads(data: bytes, kind: type[Kind]) -> Kind:
         origin, arguments = typing.get_origin(hint), typing.get_args(hint)
         if type(None) in arguments:
             return build(path, arguments[0]) if path in arrays else None
+        if origin is types.UnionType:  # of dataclasses; the first where none is named
+            name = arrays.get(f"{path}:kind", arguments[0].__name__)
+            return build(path, {each.__name__: each for each in arguments}[str(name)])
         if hint in (int, float, bool, str):
             return hint(arrays[path])
         if origin in (list, tuple):

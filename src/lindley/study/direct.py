@@ -34,7 +34,9 @@ def estimate_from_runs(model: Model, options: Options, designs: Array) -> Estima
     budget = Allowance(options.budget, options.work, False, 1).opening
     budget = max(budget, 0 if options.budget else 1000 * len(designs))
     density = Density(model.prior, model.prior.draw, None, (options.seed,))
-    situation = Situation([], 0, draw, draw, options.work, None, density, Simulator(simulate, budget))
+    situation = Situation(
+        [], 0, draw, draw, options.work, None, density, Simulator(simulate, budget)
+    )
     found, runs = options.estimator.estimate(rng, situation, designs), Runs.joined(made)
     notes = (*found.notes, *(finding.message for finding in crash_findings(model, runs)))
     for note in notes:

@@ -13,7 +13,7 @@ from lindley.estimators.utility import MAX_PARAMETERS, Precision, Utility, Varia
 from lindley.model.model import Model
 from lindley.search import Auto, Bayesian, Gradient, Grid, Random, Search
 from lindley.seeds import checked_seed
-from lindley.surrogates import ABC, LFIRE, Neural, Pointwise, Synthetic
+from lindley.surrogates import ABC, LFIRE, Neural, Pointwise, Ratio, Surrogate, Synthetic, Trained
 
 MIN_BUDGET, MAX_NEURAL_BUDGET = 500, 5_000_000
 MAX_TOGETHER = 64
@@ -26,15 +26,22 @@ _ESTIMATORS = {"auto": estimators.Auto} | {
     for method in vars(estimators).values()
     if isinstance(method, type) and issubclass(method, Method)
 }
-_SEARCHES = {"auto": Auto, "grid": Grid, "random": Random, "bayesian": Bayesian, "gradient": Gradient}
-_SURROGATES = {"neural": Neural, "lfire": LFIRE, "synthetic": Synthetic, "abc": ABC}
+_SEARCHES = {
+    "auto": Auto,
+    "grid": Grid,
+    "random": Random,
+    "bayesian": Bayesian,
+    "gradient": Gradient,
+}
+_SURROGATES = {"neural": Neural, "ratio": Ratio, "lfire": LFIRE, "synthetic": Synthetic, "abc": ABC}
 
 
 @dataclass(frozen=True)
 class Options:
     utility: Utility | None  # None: information
     estimator: estimators.Estimator
-    surrogate: Neural | Pointwise | None  # None: use the likelihood itself
+    surrogate: Surrogate | None  # None: use the likelihood itself
+    surrogate_is_default: bool
     search: Search
     horizon: int | None
     budget: int | None
@@ -56,15 +63,20 @@ class Options:
         """Check what a user gave, and turn names into methods."""
         if not isinstance(model, Model):
             raise OptionError(f"The model is {model!r}. Give an ly.Model.")
-        if surrogate == "auto":
+        if is_default := surrogate == "auto":
             surrogate = Neural() if model.likelihood is None else None
         else:
-            surrogate = _method("surrogate", surrogate, _SURROGATES, Neural | Pointwise)
+            surrogate = _method("surrogate", surrogate, _SURROGATES, Surrogate)
         if isinstance(surrogate, Pointwise):
             if estimator != "auto":
                 raise OptionError(
                     f"The {surrogate.name} surrogate scores only its own particles, so it brings "
                     "its own estimator. Leave estimator= out, or use surrogate='neural'."
+                )
+            if search == "gradient" or isinstance(search, Gradient):
+                raise OptionError(
+                    f"The {surrogate.name} surrogate is fitted afresh at each design, so it has no "
+                    "gradient. Use search='bayesian', or surrogate='neural' or 'ratio'."
                 )
             # Each evaluation costs many runs, so the search must make do with few.
             search = Bayesian() if search == "auto" else search
@@ -82,11 +94,12 @@ class Options:
         if isinstance(estimator, Method):  # before any runs are spent
             experiment = None if surrogate else model.likelihood
             needs.check(estimator.name, experiment, model.prior, _UTILITIES[utility])
-        most = MAX_NEURAL_BUDGET if isinstance(surrogate, Neural) else 10**15
+        most = MAX_NEURAL_BUDGET if isinstance(surrogate, Trained) else 10**15
         return Options(
             _UTILITIES[utility],
             estimator,
             surrogate,
+            is_default,
             _method("search", search, _SEARCHES, Search),
             None if horizon is None else counted("horizon", horizon, 1, MAX_TOGETHER),
             None if budget is None else counted("budget", budget, MIN_BUDGET, most),

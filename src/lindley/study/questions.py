@@ -9,7 +9,6 @@ from lindley.errors import ModelError
 from lindley.estimators import Estimate, Estimator
 from lindley.estimators.method import Method
 from lindley.estimators.needs import LIKELIHOOD_FREE
-from lindley.study.direct import estimate_from_runs
 from lindley.model.layout import numbers, plain
 from lindley.model.model import Model
 from lindley.model.outcomes import Failed, named
@@ -17,9 +16,10 @@ from lindley.search import Search
 from lindley.seeds import checked_seed, stream
 from lindley.simulation.runner import run_once
 from lindley.study import planning
+from lindley.study.direct import estimate_from_runs
 from lindley.study.options import Options
 from lindley.study.planning import Plan
-from lindley.surrogates import Neural, Pointwise
+from lindley.surrogates import Surrogate
 
 
 def eig(
@@ -28,7 +28,7 @@ def eig(
     *,
     utility: str = "information",
     estimator: str | Estimator = "auto",
-    surrogate: str | Neural | Pointwise = "auto",
+    surrogate: str | Surrogate = "auto",
     budget: int | None = None,
     effort: str = "standard",
     seed: int = 0,
@@ -54,7 +54,7 @@ def optimize(
     search: str | Search = "auto",
     utility: str = "information",
     estimator: str | Estimator = "auto",
-    surrogate: str | Neural | Pointwise = "auto",
+    surrogate: str | Surrogate = "auto",
     budget: int | None = None,
     effort: str = "standard",
     seed: int = 0,

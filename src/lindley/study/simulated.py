@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, final
 
 import numpy as np
@@ -15,7 +16,7 @@ from lindley.belief.updating import Widened, rebuild, update
 from lindley.diagnostics.finding import Finding
 from lindley.diagnostics.simulator import crash_findings, crashes_near, fit_findings
 from lindley.diagnostics.surprise import surprising, why_implausible
-from lindley.errors import DesignError
+from lindley.errors import DesignError, SimulatorError
 from lindley.estimators import Estimate
 from lindley.model.experiment import Experiment
 from lindley.model.layout import Layout, describe
@@ -29,13 +30,15 @@ from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.scored import Scored
 from lindley.study.store import Store
-from lindley.surrogates.neural import Fit, Neural
+from lindley.surrogates import Ratio, Trained, neural, ratio
 
 logger = logging.getLogger("lindley")
 
 _PARTICLES = 4096
-_CACHE = "neural-1"  # the number goes up whenever `_Snapshot` changes shape
+_CACHE = "{}-1"  # the number goes up whenever `_Snapshot` changes shape
 _ALWAYS_REFINED = 24  # rounds; after them, each time that the record has grown by an eighth
+
+Fit = neural.Fit | ratio.RatioFit
 
 
 class _Snapshot(NamedTuple):
@@ -54,13 +57,13 @@ class Simulated(Scored):
     def __init__(
         self,
         model: Model,
-        surrogate: Neural,
+        surrogate: Trained,
         options: Options,
         store: Store | None,
         only: Array | None = None,
     ) -> None:
         super().__init__(model, options, store)
-        self._surrogate = surrogate
+        self._chosen = surrogate
         self._box = BlackBox(model, options.seed, self._store, only, self._notice_change)
         dimension = model.space.size if only is None else 1
         self._allowance = allocation.Allowance(
@@ -87,7 +90,7 @@ class Simulated(Scored):
         return _likelihood(self._state.fit, self._state.designs, self._state.outcomes)
 
     def members(self) -> tuple[Sequence[Experiment], int]:
-        return self._state.fit.members, len(self._state.fit.code.kept)
+        return self._state.fit.members, self._state.fit.outputs
 
     @property
     def told_designs(self) -> Array:
@@ -125,9 +128,13 @@ class Simulated(Scored):
             lower=None,  # they bound the surrogate's EIG, not the simulator's
             upper=None,
             bias="either",
-            method=f"neural, {estimate.method}",
+            method=f"{self._surrogate.name}, {estimate.method}",
             simulations=state.run_count,
-            notes=(*estimate.notes, *(finding.message for finding in self._doubts(state))),
+            notes=(
+                *estimate.notes,
+                *state.fit.notes,
+                *(finding.message for finding in self._doubts(state)),
+            ),
         )
 
     @property
@@ -135,11 +142,24 @@ class Simulated(Scored):
         self._restore()
         return self._present or self._commit(self._opening())
 
+    @cached_property
+    def _surrogate(self) -> Trained:
+        """By default, one that suits the size of the outcomes in the first runs."""
+        size, chosen = (self._box.runs().layout or Layout({})).size, self._chosen
+        if self.options.surrogate_is_default and size > chosen.most_outputs:
+            chosen = Ratio()
+        if size > chosen.most_outputs:
+            raise SimulatorError(
+                f"An outcome holds {size:,} numbers, and the limit for the {chosen.name} surrogate "
+                f"is {chosen.most_outputs:,}. Reduce it to a few features with summary=."
+            )
+        return chosen
+
     def _commit(self, state: _Snapshot) -> _Snapshot:
         moved = not self._present or state.belief.points is not self._present.belief.points
         self._present = state
         if self._store and moved:
-            self._store.cache(_CACHE, archive.dumps(state))
+            self._store.cache(_CACHE.format(self._surrogate.name), archive.dumps(state))
         for finding in self._doubts(state) if moved else ():
             if finding.code not in self._warned:
                 self._warned.add(finding.code)
@@ -152,12 +172,13 @@ class Simulated(Scored):
 
     def _restore(self) -> None:
         if self._present is None and (runs := self._box.bank.stored):
-            saved = self._cached(_CACHE, _Snapshot)
+            saved = self._cached(_CACHE.format(self._surrogate.name), _Snapshot)
             self._present = saved if saved and saved.run_count <= len(runs) else None
 
     def _opening(self) -> _Snapshot:
         """Learn the whole design space, then spend the rest of the runs on its better parts."""
         rng, total, space = self._stream("opening"), self._allowance.opening, self.model.space
+        logger.info("Learning the simulator with the %s surrogate", self._surrogate.name)
         runs, belief = self._box.runs().take(slice(PILOT)), self._prior_belief(_PARTICLES)
         shares = [1.0] if self._box.only is not None else [0.4, 0.7, 1.0]
         broad, *later = (int(share * total) for share in shares)
@@ -167,7 +188,7 @@ class Simulated(Scored):
             fit = self._fitted(rng, runs, 0, fit)
         for reached in later:
             copies, count = self.model.copy_count * (self.options.horizon or 1), reached - len(runs)
-            situation = self._situation(fit.members, len(fit.code.kept), belief, copies)
+            situation = self._situation(fit.members, fit.outputs, belief, copies)
             points = spread(rng, min(48 * space.size * copies, 256), space.size * copies)
             points = self.model.feasible.repaired(points)
             objective = _avoiding_crashes(

@@ -19,7 +19,7 @@ from lindley.study.options import MAX_TOGETHER, Options, counted
 from lindley.study.planning import Plan, Suggestion
 from lindley.study.record import Id, Observation, table
 from lindley.study.store import Store
-from lindley.surrogates import Neural, Pointwise
+from lindley.surrogates import Surrogate
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +53,7 @@ class Study:
         horizon: int | None = None,
         utility: str = "information",
         estimator: str | Estimator = "auto",
-        surrogate: str | Neural | Pointwise = "auto",
+        surrogate: str | Surrogate = "auto",
         search: str | Search = "auto",
         budget: int | None = None,
         effort: str = "standard",

@@ -4,6 +4,12 @@ from lindley.surrogates.abc import ABC
 from lindley.surrogates.lfire import LFIRE
 from lindley.surrogates.neural import Neural
 from lindley.surrogates.pointwise import Pointwise
+from lindley.surrogates.ratio import Ratio
 from lindley.surrogates.synthetic import Synthetic
 
-__all__ = ["ABC", "LFIRE", "Neural", "Pointwise", "Synthetic"]
+Trained = Neural | Ratio
+"""Fitted once across all parameters and designs, unlike a `Pointwise` surrogate."""
+
+Surrogate = Trained | Pointwise
+
+__all__ = ["ABC", "LFIRE", "Neural", "Pointwise", "Ratio", "Surrogate", "Synthetic", "Trained"]

@@ -7,8 +7,10 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.compiled import across_cores, in_chunks
+from lindley.errors import SimulatorError
 from lindley.networks.density import MixtureNetwork
 from lindley.networks.training import Schedule, losses, train
+from lindley.simulation.runs import Runs
 from lindley.surrogates.assessment import Assessment, assess
 from lindley.surrogates.learned import predicted_shares, run_loss
 
@@ -17,6 +19,24 @@ TWIN_SPACING = 8
 """Of each so many consecutive runs, the first two should share their inputs: see `assess`."""
 _MOST_HELD_OUT = 4096
 _ATTEMPTS = 3
+
+
+def folds_of(positions: Array) -> Array:
+    return positions // TWIN_SPACING % FOLDS
+
+
+def usable(runs: Runs, focus: int) -> tuple[Runs, Array, Array]:
+    """The runs that did not crash, their positions, and whether each is from `focus` on."""
+    positions = np.flatnonzero(~runs.crashed)
+    runs, focused = runs.take(positions) if runs.crashed.any() else runs, positions >= focus
+    if runs.layout is None or np.isnan(runs.outcomes[:, 0]).all():
+        raise SimulatorError(
+            f"All {len(runs):,} runs of the simulator gave NaN or an infinite value. Correct it, "
+            "or narrow the prior and the design space to where it works."
+        )
+    if (~np.isnan(runs.outcomes[focused, 0])).sum() < 50:
+        focused[:] = True
+    return runs, positions, focused
 
 
 class Trained(NamedTuple):
@@ -33,7 +53,7 @@ class Ensemble:
     """
 
     def __init__(self, rows: Array, positions: Array, inputs: Array) -> None:
-        self._rows, self._folds = rows, positions // TWIN_SPACING % FOLDS
+        self._rows, self._folds = rows, folds_of(positions)
         same = np.append((inputs[1:] == inputs[:-1]).all(axis=1), False)
         self._twins = same & (positions % TWIN_SPACING == 0)
 

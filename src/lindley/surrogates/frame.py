@@ -9,6 +9,7 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.model.space import DesignSpace
 from lindley.model.variables import Choice, Schedule
+from lindley.simulation.runs import Runs
 from lindley.surrogates.inputs import InputScale, trend_terms
 from lindley.surrogates.outputs import OutputScale
 
@@ -16,41 +17,56 @@ _FIT_ROWS = 4000
 
 
 @final
-class Frame(eqx.Module):
+class Inputs(eqx.Module):
     parameters: InputScale
     designs: InputScale
-    outputs: OutputScale
     extension: Array  # designs @ extension adds the intervals of each schedule
 
     @staticmethod
-    def fit(
-        parameters: Array,
-        designs: Array,
-        coded: Array,
-        whole: Array,
-        space: DesignSpace,
-        focused: Array,
-    ) -> "Frame":
+    def fit(parameters: Array, designs: Array, space: DesignSpace, focused: Array) -> "Inputs":
         """Scales that resolve the `focused` runs finely, and still reach all the others."""
         extension = _extension(space)
-        designs = designs @ extension
         labels = tuple(
             (space.layout.slices[name].start, len(variable.values))
             for name, variable in space.variables.items()
             if isinstance(variable, Choice) and not variable.numeric
         )
-        scales = (
-            InputScale.fit(parameters, parameters[focused]),
-            InputScale.fit(designs, designs, labels),
-        )
+        of_designs = InputScale.fit(designs @ extension, designs @ extension, labels)
+        return Inputs(InputScale.fit(parameters, parameters[focused]), of_designs, extension)
+
+    def features(self, parameters: Any, designs: Any) -> Any:
+        """A network's inputs (f, n), which end with the design's."""
+        parts = [self.parameters.features(parameters), self.context(designs)]
+        return parameters.__array_namespace__().concatenate(parts)
+
+    def context(self, designs: Any) -> Any:
+        return self.designs.features(designs @ self.extension)
+
+    def terms(self, parameters: Any, designs: Any) -> Any:
+        return trend_terms((self.parameters, self.designs), parameters, designs @ self.extension)
+
+
+@final
+class Frame(eqx.Module):
+    parameters: InputScale
+    designs: InputScale
+    outputs: OutputScale
+    extension: Array
+
+    @staticmethod
+    def fit(inputs: Inputs, runs: Runs, coded: Array, whole: Array, focused: Array) -> "Frame":
         valid = coded[:, -1] == 0
         if not focused.all():  # the few focused runs that range over the prior would set the scale
-            focused = focused & (np.abs(scales[0].even(parameters)) < 5).all(axis=0)
+            focused = focused & (np.abs(inputs.parameters.even(runs.parameters)) < 5).all(axis=0)
         rows = np.flatnonzero(valid & focused if (valid & focused).any() else valid)
         rows = rows[:: -(-len(rows) // _FIT_ROWS)]
-        terms = trend_terms(scales, parameters[rows], designs[rows])
+        terms = inputs.terms(runs.parameters[rows], runs.designs[rows])
         outputs = OutputScale.fit(coded[rows, :-1].T, whole, terms)
-        return Frame(*scales, outputs, extension).spanning(coded)
+        return Frame(inputs.parameters, inputs.designs, outputs, inputs.extension).spanning(coded)
+
+    @property
+    def _inputs(self) -> Inputs:
+        return Inputs(self.parameters, self.designs, self.extension)
 
     def spanning(self, coded: Array) -> "Frame":
         """With the outputs' bounds set to the extremes of these runs."""
@@ -64,15 +80,13 @@ class Frame(eqx.Module):
 
     def inputs(self, parameters: Any, designs: Any) -> tuple[Any, Any]:
         """The network's inputs (f, n), which end with the design's, and the trend (d, n)."""
-        xp = parameters.__array_namespace__()
-        features = [self.parameters.features(parameters), self.context(designs)]
-        terms = trend_terms((self.parameters, self.designs), parameters, designs @ self.extension)
-        trend = xp.clip(self.outputs.trend @ terms, -1e7, 1e7)
-        return xp.concatenate(features), trend.astype(np.float32)
+        trend = self.outputs.trend @ self._inputs.terms(parameters, designs)
+        trend = trend.__array_namespace__().clip(trend, -1e7, 1e7)
+        return self._inputs.features(parameters, designs), trend.astype(np.float32)
 
     def context(self, designs: Any) -> Any:
         """The inputs that describe the design."""
-        return self.designs.features(designs @ self.extension)
+        return self._inputs.context(designs)
 
     def rows(self, parameters: Array, designs: Array, coded: Array) -> Array:
         """Runs as float32 rows for training."""

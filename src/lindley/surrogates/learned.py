@@ -1,5 +1,6 @@
 """A mixture density network as an experiment."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, final
 
 import jax
@@ -114,7 +115,7 @@ class Averaged(Experiment):
     stacked: Experiment
 
     @staticmethod
-    def of(members: list[Learned]) -> "Averaged":
+    def of(members: Sequence[Experiment]) -> "Averaged":
         return Averaged(jax.tree.map(lambda *leaves: np.stack(leaves), *members))
 
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:

@@ -7,18 +7,16 @@ from typing import final
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.errors import OptionError, SimulatorError, check_count
+from lindley.errors import OptionError, check_count
 from lindley.model.space import DesignSpace
 from lindley.networks.density import MixtureNetwork
 from lindley.networks.training import Schedule
 from lindley.simulation.runs import Runs
 from lindley.surrogates.assessment import Assessment
 from lindley.surrogates.coding import OutputCode
-from lindley.surrogates.ensemble import FOLDS, Ensemble
-from lindley.surrogates.frame import Frame
+from lindley.surrogates.ensemble import FOLDS, Ensemble, usable
+from lindley.surrogates.frame import Frame, Inputs
 from lindley.surrogates.learned import Averaged, Learned
-
-MAX_OUTPUTS = 200
 
 
 @final
@@ -29,9 +27,23 @@ class Fit:
     assessment: Assessment
     shrinkage: float  # the weight decay that suited the runs, times their number
 
+    notes = ()
+
     @cached_property
     def averaged(self) -> Averaged:
         return Averaged.of(self.members)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.code.kept)
+
+    def objection(self, outcome: Array, seen: Array) -> str | None:
+        """A rule that the outcomes `seen` in runs keep, and this one breaks."""
+        if self.code.breaks_a_rule(outcome[None])[0]:
+            return "it breaks a constant or a total that holds in every run of the simulator"
+        if self.code.is_off_grid(outcome[None])[0] and not self.code.is_off_grid(seen).any():
+            return "it lies between the values that the simulator gives"
+        return None
 
 
 @final
@@ -51,6 +63,8 @@ class Neural:
     width: int = 48
     training: float = 1.0
 
+    name, most_outputs = "neural", 200
+
     def __post_init__(self) -> None:
         check_count(self, "members", 2, FOLDS)
         check_count(self, "components", 1, 64)
@@ -64,18 +78,14 @@ class Neural:
         runs: Runs,
         space: DesignSpace,
         focus: int,
-        earlier: Fit | None,
+        earlier: object,
     ) -> Fit:
         """Fit all runs. Those from index `focus` on mark the region where accuracy matters most.
 
         Training goes on from `earlier` while its scales still suit the runs.
         """
-        positions = np.flatnonzero(~runs.crashed)
-        runs, focused = runs.take(positions), positions >= focus
-        _check_outputs(runs)
-        if (~np.isnan(runs.outcomes[focused, 0])).sum() < 50:
-            focused[:] = True
-        if earlier is not None and _still_suits(earlier, runs, focused):
+        runs, positions, focused = usable(runs, focus)
+        if isinstance(earlier, Fit) and _still_suits(earlier, runs, focused):
             code, networks = earlier.code, [member.network for member in earlier.members]
             coded = code.encode(runs.outcomes)
             frame = earlier.members[0].frame.spanning(coded)
@@ -83,7 +93,8 @@ class Neural:
         else:
             code = OutputCode.fit(runs.outcomes)
             coded = code.encode(runs.outcomes)
-            frame = Frame.fit(runs.parameters, runs.designs, coded, code.whole, space, focused)
+            inputs = Inputs.fit(runs.parameters, runs.designs, space, focused)
+            frame = Frame.fit(inputs, runs, coded, code.whole, focused)
             sizes = *frame.sizes(), len(code.kept), self.components, self.width
             networks = [MixtureNetwork.initial(rng, *sizes) for _ in range(self.members)]
             length, rate, shrinkage = 26, 0.012, 20.0 * min(len(code.kept), 14) ** 2
@@ -96,19 +107,6 @@ class Neural:
         trained = ensemble.fit(rng, networks, schedule)
         members = [Learned(frame, each, np.array(coded[:, -1].any())) for each in trained.networks]
         return Fit(code, members, trained.assessment, trained.schedule.decay * len(runs))
-
-
-def _check_outputs(runs: Runs) -> None:
-    if runs.layout is None or np.isnan(runs.outcomes).all():
-        raise SimulatorError(
-            f"All {len(runs):,} runs of the simulator gave NaN or an infinite value. Correct it, "
-            "or narrow the prior and the design space to where it works."
-        )
-    if runs.layout.size > MAX_OUTPUTS:
-        raise SimulatorError(
-            f"An outcome holds {runs.layout.size:,} numbers, and the limit for a surrogate is "
-            f"{MAX_OUTPUTS}. Reduce it to a few features with summary=."
-        )
 
 
 def _still_suits(earlier: Fit, runs: Runs, focused: Array) -> bool:

@@ -107,7 +107,9 @@ def _fit_one(values: Array, whole: bool, regress: _Regression) -> tuple[Any, ...
     return pivot, knee, 1 / spread, centre / spread, 1.0, np.zeros_like(coefficients)
 
 
-def best_warp(values: Array, whole: bool, unexplained: Callable[[Array], Array]) -> tuple[float, float]:
+def best_warp(
+    values: Array, whole: bool, unexplained: Callable[[Array], Array]
+) -> tuple[float, float]:
     """As Box and Cox chose a power: the scale on which a plain regression explains most."""
     centre, spread = (float(each[0]) for each in centre_and_spread(values[:, None]))
     even = centre, _STRAIGHT * max(spread, np.ptp(values))

@@ -68,7 +68,12 @@ class _LearnedProposal(Proposal):
         self._school = school
 
     def draw(
-        self, rng: np.random.Generator, outcomes: Array, design: Array, count: int, own: Array | None
+        self,
+        rng: np.random.Generator,
+        outcomes: Array,
+        design: Array,
+        count: int,
+        own: Array | None,
     ) -> tuple[Array, Array]:
         (student,), (base,) = self._school.students, self._school.bases(design)
         unknown = np.empty((len(outcomes), 0))

@@ -237,7 +237,9 @@ class _CriticMeter(_LearnedMeter):
         outcomes, rng = factor(lesson, 0), np.random.default_rng([seed, 1])
         own, lots = (outcomes * factor(lesson, 1)).sum(axis=1), _lots(outcomes)
         draw = self.situation.density.draw if len(lots) > 1 else self.situation.density.familiar
-        others = np.split(factor(lesson._replace(points=draw(rng, len(lots) * inner)), 1), len(lots))
+        others = np.split(
+            factor(lesson._replace(points=draw(rng, len(lots) * inner)), 1), len(lots)
+        )
 
         def evidence(part: slice) -> Array:
             pairs = zip(lots, others, strict=True)
@@ -250,7 +252,9 @@ class _CriticMeter(_LearnedMeter):
         # Where the critic overshoots, its exponential is ruinous. Half of the draws find by how
         # much to lower it; the bound holds because the other half had no say in that.
         excess = np.maximum(evidence(slice(0, None, 2)) - 1, 0)
-        return np.asarray(own - excess - np.expm1(np.minimum(evidence(slice(1, None, 2)) - excess, 300)))
+        return np.asarray(
+            own - excess - np.expm1(np.minimum(evidence(slice(1, None, 2)) - excess, 300))
+        )
 
     def _reading(self, terms: Array) -> Reading:
         return Reading.of_groups([lot[None] for lot in _lots(terms)])

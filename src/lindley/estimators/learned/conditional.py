@@ -10,12 +10,13 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.compiled import as_key, in_chunks
-from lindley.estimators.learned.scales import Warp, Whitening
 from lindley.estimators.learned.student import Lesson, Student
+from lindley.estimators.learned.warp import Warp
 from lindley.estimators.proposals import GROUP
 from lindley.networks import cells
 from lindley.networks.density import MixtureNetwork, combined
 from lindley.networks.training import losses
+from lindley.networks.whitening import Whitening
 from lindley.seeds import key_data
 from lindley.surrogates.inputs import softened
 from lindley.surrogates.learned import run_loss
@@ -91,7 +92,9 @@ class Conditional(Student):
         white = base.whitening(self._input_warp(self._inputs(lesson)))
         features = lesson.with_context(softened(white)).astype(np.float32)
         features = np.repeat(features, count // GROUP, axis=0)
-        scaled, logs = in_chunks(lambda rows: _drawn(self.network, key_data(rng), rows), 256, features)
+        scaled, logs = in_chunks(
+            lambda rows: _drawn(self.network, key_data(rng), rows), 256, features
+        )
         means = (_with_one(white) @ base.coefficients)[:, None]
         targets = self._warp.inverse(means + scaled.reshape(len(white), count, -1) @ base.factor.T)
         slopes = self._warp.slopes(targets) / np.diag(base.factor)

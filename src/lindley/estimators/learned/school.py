@@ -83,7 +83,9 @@ class School:
         coded, context = self._code.encode(joint.outcomes), self._scale.features(design[None])
         return Lesson(joint.points, coded[:, :-1], coded[:, -1] > 0, context[:, 0])
 
-    def _first_draws(self, rng: np.random.Generator, designs: Array, searching: bool) -> list[Joint]:
+    def _first_draws(
+        self, rng: np.random.Generator, designs: Array, searching: bool
+    ) -> list[Joint]:
         situation = self._situation
         if situation.simulator:
             count = int(TRAINING_SHARE * situation.simulator.budget) // len(designs)

@@ -53,6 +53,10 @@ class Student(ABC):
         held_out = np.flatnonzero(spare)
         held_out = held_out[:: -(-len(held_out) // (32 * self.batch))]
         schedule, before = Schedule(steps, rate, 0.01, self.batch), self.network
-        self.network = train(rng, self.loss, before, rows, np.flatnonzero(~spare), held_out, schedule)
-        old, new = (losses(self.loss, n, rows[held_out], self.batch) for n in (before, self.network))
+        self.network = train(
+            rng, self.loss, before, rows, np.flatnonzero(~spare), held_out, schedule
+        )
+        old, new = (
+            losses(self.loss, n, rows[held_out], self.batch) for n in (before, self.network)
+        )
         return float((old - new).mean())

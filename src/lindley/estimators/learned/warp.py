@@ -1,4 +1,4 @@
-"""Closed-form fits that put one design's draws on a scale where little is left to learn."""
+"""A scale on which a linear Gaussian fit leaves little to learn."""
 
 from typing import NamedTuple
 
@@ -39,23 +39,3 @@ class Warp(NamedTuple):
 
     def slopes(self, values: Array) -> Array:
         return np.asarray(1 / np.hypot(values - self.pivot, self.knee))
-
-
-class Whitening(NamedTuple):
-    """Makes columns uncorrelated while each stays as near to itself as it can."""
-
-    centre: Array
-    spread: Array
-    matrix: Array
-
-    @staticmethod
-    def fit(columns: Array) -> "Whitening":
-        centre = columns.mean(axis=0)
-        spread = np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), np.inf)
-        scaled = (columns - centre) / spread
-        values, vectors = np.linalg.eigh(scaled.T @ scaled / len(scaled))
-        gains = np.where(values > 1e-13, np.maximum(values, 1e-13) ** -0.5, 0)
-        return Whitening(centre, spread, (vectors * gains) @ vectors.T)
-
-    def __call__(self, columns: Array) -> Array:
-        return np.asarray((columns - self.centre) / self.spread @ self.matrix)
