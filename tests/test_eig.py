@@ -68,10 +68,15 @@ def test_high_information_is_not_capped():
 
 
 def test_an_estimate_at_its_ceiling_says_so():
+    model = ly.Model(
+        {"k": dist.DiscreteUniform(0, 10**7 - 1)},
+        {"d": ly.Real(0, 1)},
+        likelihood=lambda k: dist.Normal(k, 0.01),
+    )
     with pytest.warns(ly.LindleyWarning, match="ceiling"):
-        estimate = ly.eig(linear_gaussian(), {"d": 1e7})
+        estimate = ly.eig(model, {"d": 0}, effort="realtime")
     assert "ceiling" in str(estimate)
-    assert estimate.lower < gaussian_eig(1e7) < estimate.upper
+    assert estimate.lower < np.log(1e7) < estimate.upper
 
 
 def test_designs_are_ranked_beyond_the_ceiling():

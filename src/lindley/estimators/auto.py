@@ -23,6 +23,7 @@ _PAIRS = 2**28  # for one design with one output: a second or two
 _FEWEST_PARTICLES, _MOST_PARTICLES = 2**10, 2**17
 _MOST_SEARCH_PARTICLES = 2**13
 _FEWEST_REPLICATES = 16
+_THINNING = 16
 _CEILING = 0.1  # a correction this large means that the particles cannot resolve the posterior
 
 
@@ -41,7 +42,7 @@ class Auto:
         tolerance = (0.004 if members == 1 else 0.007) / np.sqrt(situation.work)
         affordable = _PAIRS * situation.work / (STRATA * situation.outputs)
         most = min(_MOST_PARTICLES * situation.work, affordable / 8)
-        sizes = _sufficient_sizes(rng, situation, situation.draw, designs, 3 * tolerance, most)
+        sizes = _sufficient_sizes(rng, situation, designs, 3 * tolerance, most)
         if situation.utility:  # rare outcomes, which few particles explain, can dominate these
             sizes = np.maximum(sizes, min(16 * _FEWEST_PARTICLES, int(most) // CHUNK * CHUNK))
         figures = np.empty((len(Replicate._fields) + 1, len(designs)))
@@ -69,9 +70,7 @@ class Auto:
         if situation.utility or not experiment.is_differentiable:
             return []
         general = PCE(inner=CHUNK) if experiment.support() is None else Enumerate(inner=CHUNK)
-        # A network's Fisher information is slow to compile, and rough with the fit's ripples.
-        fits = experiment.is_normalised and sharp.can_fit_gaussians(situation)
-        methods = [Laplace(), general] if fits else [general]
+        methods = [Laplace(), general] if sharp.can_search(situation) else [general]
         return [each for method in methods for each in method.criteria(rng, situation)]
 
     def objective(
@@ -117,7 +116,7 @@ class Auto:
                 else:
                     break
             merits: Array = figures[:, 1].reshape(repeats, least, -1).mean(axis=1)
-            if beyond is None and bias > 8 * _CEILING and sharp.can_fit_gaussians(situation):
+            if beyond is None and bias > 8 * _CEILING and sharp.can_search(situation):
                 beyond = ImportanceMeter(situation, None, 2 * GROUP, upper=False)
                 beyond.search_outer = STRATA
                 beyond.prepare(rng, designs[[mean.merit.argmax()]], searching=True)
@@ -140,14 +139,23 @@ def _sharpened(
 ) -> Estimate:
     """`found` holds values, errors and bounds. A proposal's replace those that it narrows."""
     methods = np.full(len(designs), method, object)
-    hard = found[3] - found[2] > _CEILING
+
+    def doubt(figures: Array) -> Array:
+        """The bracket's width, or a standard error that is as troubling."""
+        value, stderr, lower, upper = figures
+        width = np.minimum(
+            upper - lower, 3 * (value - lower)
+        )  # one far outcome can inflate `upper`
+        return np.asarray(np.maximum(width, stderr * _CEILING / (4 * tolerance)))
+
+    hard = doubt(found) > _CEILING / min(situation.work, 1)
     for name, worthwhile, meter in sharp.proposals(rng, situation) if hard.any() else ():
-        if len(wide := np.flatnonzero(found[3] - found[2] > worthwhile)):
+        if len(wide := np.flatnonzero(doubt(found) > worthwhile)):
             meter.prepare(rng, designs[wide], searching=False)
         for index in wide:
-            width = found[3, index] - found[2, index]
-            closer = sharp.bracket(rng, meter, designs[index], tolerance, width)
-            if closer is not None and closer[3] - closer[2] < width:
+            rival = float(doubt(found[:, index]))
+            closer = sharp.bracket(rng, meter, designs[index], tolerance, rival)
+            if closer is not None and doubt(closer) < rival:
                 found[:, index], methods[index] = closer, name
     notes = (
         "The EIG is near or above the ceiling of what can be measured here: rely on .lower, not "
@@ -170,11 +178,15 @@ def _replicates(
     """(count, fields, designs). Members take turns; each replicate has `size` new particles."""
     members = situation.members
     figures: list[Array] = []
-    at_once = max(2, 2**17 // size)  # bounds the memory that particles take
+    thinning = _thinning(situation) if draw is situation.draw else 1
+    at_once = max(2, 2**17 // size // thinning)  # bounds the memory that particles take
     for start in range(0, count, at_once):
         indices = range(start, min(start + at_once, count))
         if draw is situation.draw:
-            particles = np.split(draw(rng, size * len(indices)), len(indices))
+            particles = np.split(draw(rng, size * thinning * len(indices)), len(indices))
+            if thinning > 1:
+                offsets = rng.integers(thinning, size=size) + thinning * np.arange(size)
+                particles = [np.sort(each, axis=0)[offsets] for each in particles]
         else:  # one resampling for each replicate, so that none holds a particle twice
             particles = [draw(rng, size) for _ in indices]
         experiments = [members[index % len(members)] for index in indices]
@@ -190,22 +202,35 @@ def _replicates(
             lambda task: replicate(*task, pool, strata, situation.utility), tasks
         )
         figures += np.split(np.concatenate(results, axis=1), len(indices), axis=1)
-    return np.array(figures)
+    found = np.array(figures)
+    # Thinned particles are biased as all those drawn would be, until few fall in a posterior.
+    excess = found[:, 2] * (1 - 1 / thinning) * np.exp(-3 * found[:, 2])
+    found[:, :3] -= excess[:, None]
+    return found
+
+
+def _thinning(situation: Situation) -> int:
+    """One parameter can be sorted. A draw from each stratum then does the work of all in it."""
+    single = situation.density.prior.layout.size == 1
+    return (
+        _THINNING
+        if single and situation.members[0].support() is not None and not situation.utility
+        else 1
+    )
 
 
 def _sufficient_sizes(
     rng: np.random.Generator,
     situation: Situation,
-    draw: Draw,
     designs: Array,
     correction: float,
     most: float,
 ) -> Array:
     """For each design, the particles at which the correction for bias is at most `correction`."""
-    sizes, size = np.full(len(designs), _FEWEST_PARTICLES), _FEWEST_PARTICLES
-    unsettled = np.arange(len(designs))
+    size = fewest = CHUNK if _thinning(situation) > 1 else _FEWEST_PARTICLES
+    sizes, unsettled = np.full(len(designs), size), np.arange(len(designs))
     while len(unsettled) and 2 * size <= most:
-        figures = _replicates(rng, situation, draw, designs[unsettled], size, 2, _FEWEST_PARTICLES)
+        figures = _replicates(rng, situation, situation.draw, designs[unsettled], size, 2, fewest)
         excess = Replicate(*figures.mean(axis=0)).correction / correction
         unsettled, excess = unsettled[excess > 1], excess[excess > 1]
         size *= 4 if len(excess) and excess.min() > 2 and 4 * size <= most else 2
@@ -225,7 +250,7 @@ def _averaged(
     members = len(situation.members)
     figures, wanted = (
         np.empty((0, len(Replicate._fields), len(designs))),
-        min(_FEWEST_REPLICATES, affordable),
+        min(_FEWEST_REPLICATES * min(situation.work, 1), affordable),
     )
     for _ in range(2):  # the first replicates show how many more are needed
         count = members * max(

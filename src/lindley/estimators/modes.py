@@ -92,7 +92,8 @@ def _half_log_det(matrix: jax.Array) -> jax.Array:
 
 def _narrowed(surface: Surface, words: jax.Array, positions: jax.Array, design: jax.Array) -> Any:
     keys = jax.random.split(as_key(words), len(positions))
-    after = jax.vmap(lambda *row: _half_log_det(surface._precision(*row, design)))(keys, positions)
+    precisions = jax.vmap(surface._precision, (0, 0, None))(keys, positions, design)
+    after = jax.vmap(_half_log_det)(precisions)
     return after - _half_log_det(jnp.asarray(surface.outline.precision))
 
 

@@ -14,7 +14,14 @@ from lindley.errors import OptionError
 from lindley.estimators.gradients import Pull, design_gradient
 from lindley.estimators.joint import Joint, outcomes_at
 from lindley.estimators.method import Meter, Method, Reading, size
-from lindley.estimators.pairs import CHUNK, DESIGNS, log_evidence, paired_scores, score_table
+from lindley.estimators.pairs import (
+    CHUNK,
+    DESIGNS,
+    log_evidence,
+    own_scores,
+    paired_scores,
+    score_table,
+)
 from lindley.estimators.protocol import Situation
 from lindley.estimators.replicate import STRATA, replicate
 from lindley.model.experiment import Experiment, Scorer
@@ -115,9 +122,7 @@ class NestedMeter(Meter):
         self, seed: int, experiment: Experiment, own: Array, inner: Array, designs: Array
     ) -> Array:
         outcomes = outcomes_at(seed, experiment, own, designs)
-        scores = np.array(
-            [paired_scores(experiment, y, own, d) for y, d in zip(outcomes, designs, strict=True)]
-        )
+        scores = own_scores(experiment, outcomes, own, designs)
         return self._ratios(scores, evidence_of(experiment, inner, designs, outcomes), len(inner))
 
     def _ratios(self, scores: Array, evidence: Array, inner: int) -> Array:
@@ -181,6 +186,6 @@ def _sum_gradient(
     def information(design: jax.Array) -> jax.Array:
         logs = jnp.maximum(experiment.score(support, particles, design), -700)
         evidence = jax.nn.logsumexp(logs, axis=1, keepdims=True) - np.log(len(particles))
-        return (jnp.exp(logs) * (logs - evidence)).sum() / len(particles)
+        return jnp.sum(jnp.exp(logs) * (logs - evidence)) / len(particles)
 
     return jax.grad(information)(design)

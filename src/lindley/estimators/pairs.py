@@ -118,6 +118,15 @@ def paired_scores(scorer: Scorer, outcomes: Array, particles: Array, design: Arr
     )
 
 
+def own_scores(scorer: Scorer, outcomes: Array, particles: Array, designs: Array) -> Array:
+    """As `paired_scores`, for `outcomes` (designs, n, outputs) of up to `DESIGNS` designs."""
+
+    def chunk(some: Array, rows: Array) -> Any:
+        return _own(scorer, padded(some.swapaxes(0, 1), DESIGNS), rows, padded(designs, DESIGNS))
+
+    return _possible(in_chunks(chunk, CHUNK, outcomes.swapaxes(0, 1), particles).T[: len(designs)])
+
+
 def _possible(scores: Array) -> Array:
     return np.where(scores < np.inf, scores, -np.inf)
 
@@ -130,6 +139,11 @@ def _table(scorer: Scorer, outcomes: jax.Array, particles: jax.Array, design: ja
 @compiled
 def _paired(scorer: Scorer, outcomes: jax.Array, particles: jax.Array, design: jax.Array) -> Any:
     return scorer.paired(outcomes, particles, design).astype(float)
+
+
+@compiled
+def _own(scorer: Scorer, outcomes: jax.Array, particles: jax.Array, designs: jax.Array) -> Any:
+    return jax.lax.map(lambda at: scorer.paired(at[0], particles, at[1]), (outcomes, designs)).T
 
 
 def sample_outcomes(
@@ -183,16 +197,20 @@ def _summed(
     scores: jax.Array, terms: jax.Array, owners: jax.Array | None, real: jax.Array
 ) -> PairSums:
     """Only the first `real` particles count; the rest are padding."""
-    index = jnp.arange(CHUNK)
-    own, left_out = jnp.full(len(scores), -jnp.inf), index >= real
+    rows, own = jnp.arange(len(scores)), jnp.full(len(scores), -jnp.inf)
     if owners is not None:
-        found = scores[jnp.arange(len(scores)), jnp.clip(owners, 0, CHUNK - 1)]
-        own = jnp.where((owners >= 0) & (owners < CHUNK), found, own)
-        left_out |= owners[:, None] == index
-    others = jnp.where(left_out, -jnp.inf, scores)
+        here, places = (owners >= 0) & (owners < CHUNK), jnp.clip(owners, 0, CHUNK - 1)
+        found = scores[rows, places]
+        own = jnp.where(here, found, own)
+        scores = scores.at[rows, places].set(jnp.where(here, -jnp.inf, found))
+    # The branch also keeps XLA from working the table out again for each sum.
+    others = jax.lax.cond(
+        real < CHUNK, lambda: jnp.where(jnp.arange(CHUNK) < real, scores, -jnp.inf), lambda: scores
+    )
     peak = jnp.maximum(others.max(axis=1), _LOWEST)
     # Large terms have cancelled by now, so single precision is enough, and twice as fast.
-    logs = jnp.maximum((others - peak[:, None]).astype(jnp.float32), -200)
+    logs = (others - peak[:, None]).astype(jnp.float32)
+    logs = jnp.where(logs < -200, -200, logs)
     shares = jnp.exp(logs)
     mass = moment = square = shares.sum(axis=1)
     if owners is not None:

@@ -25,6 +25,11 @@ def can_fit_gaussians(situation: Situation) -> bool:
     return not needs.unmet("importance", situation.members[0], prior, situation.utility)
 
 
+def can_search(situation: Situation) -> bool:
+    """A network's Fisher information is too slow for that, and rough with the fit's ripples."""
+    return situation.members[0].is_normalised and can_fit_gaussians(situation)
+
+
 def proposals(
     rng: np.random.Generator, situation: Situation
 ) -> Iterator[tuple[str, float, ProposalMeter]]:

@@ -1,5 +1,6 @@
 """Ask NumPyro distributions what they do not check for themselves inside a compiled program."""
 
+import math
 from typing import Any
 
 import jax
@@ -8,9 +9,10 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from lindley.arrays import Array
+from lindley.arrays import Array, Shape
 
 MAX_ENUMERATED = 256
+_INVERTED = 128  # trials
 
 
 def is_valid(law: Any) -> jax.Array:
@@ -68,6 +70,13 @@ def draw(law: Any, key: jax.Array) -> jax.Array:
         return dist.BinomialProbs(probs, part.total_count)
 
     if not is_pathwise(law):
+        base = unwrapped(law)
+        if isinstance(base, dist.BinomialProbs | dist.BinomialLogits) and _is_small(
+            base.total_count
+        ):
+            return _by_inversion(
+                key, base.total_count, jax.lax.stop_gradient(base.probs), law.shape()
+            )
         law = jax.lax.stop_gradient(law)
     value: jax.Array = jax.tree.map(mended, law, is_leaf=is_binomial).sample(key)
     law = unwrapped(law)
@@ -78,6 +87,21 @@ def draw(law: Any, key: jax.Array) -> jax.Array:
     z = jax.random.normal(jax.random.fold_in(key, 1), value.shape)
     large = jnp.round(law.rate + jnp.sqrt(law.rate) * z + (z * z - 1) / 6)
     return jnp.where(law.rate > 1e4, large, value)
+
+
+def _is_small(trials: Any) -> bool:
+    return not isinstance(trials, jax.core.Tracer) and np.ndim(trials) == 0 and trials <= _INVERTED
+
+
+def _by_inversion(key: jax.Array, trials: Any, chances: jax.Array, shape: Shape) -> jax.Array:
+    """Binomial counts, far faster than by rejection, and smooth in the chances for one key."""
+    counts, total = np.arange(int(trials) + 1), int(trials)
+    ways = np.log([float(math.comb(total, count)) for count in counts])
+    chances = jnp.clip(chances, 1e-30, 1 - 1e-16)[..., None]
+    logs = ways + counts * jnp.log(chances) + (total - counts) * jnp.log1p(-chances)
+    below = jnp.exp(logs.astype(jnp.float32)) @ np.tri(total + 1, dtype=np.float32).T
+    marks = (1 - jax.random.uniform(key, (*shape, 1), jnp.float32)) * (1 - 1e-6)
+    return (below[..., :-1] < marks * below[..., -1:]).sum(axis=-1)
 
 
 def is_pathwise(law: Any) -> bool:

@@ -6,10 +6,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
+from jax.scipy.special import gammaln
 
+from lindley.arrays import Array
 from lindley.model.distributions import draw, is_valid, log_probability, unwrapped
 
+_NEVER = -1e200  # stands for the log of zero, which a count of zero must cancel
 _BINARY = (dist.BernoulliProbs, dist.BernoulliLogits, dist.BinomialProbs, dist.BinomialLogits)
 _MANIFOLD = (
     dist.CategoricalProbs,
@@ -93,10 +97,48 @@ def is_normal(law: Any) -> bool:
     return type(unwrapped(law)) is dist.Normal
 
 
-def normal_arguments(law: Any) -> jax.Array:
-    """Means and standard deviations (2, entries)."""
+def count_limits(law: Any) -> Array | None:
+    """Each entry's number of trials, or NaN for a Poisson count. None for any other law."""
     base = unwrapped(law)
-    return jnp.stack([jnp.broadcast_to(x, law.shape()).ravel() for x in (base.loc, base.scale)])
+    trials = np.nan if type(base) is dist.Poisson else getattr(base, "total_count", 1)
+    if type(base) not in (dist.Poisson, *_BINARY) or isinstance(trials, jax.core.Tracer):
+        return None
+    return np.broadcast_to(np.asarray(trials, float), law.shape()).ravel()
+
+
+def table_arguments(law: Any) -> jax.Array:
+    """What `normal_table` or `count_table` needs of a law: (2, entries)."""
+    base = unwrapped(law)
+    if type(base) is dist.Normal:
+        both = base.loc, base.scale
+    elif type(base) is dist.Poisson:
+        both = _log(base.rate), -base.rate
+    elif type(base) in (dist.BernoulliLogits, dist.BinomialLogits):
+        both = tuple(
+            jnp.maximum(jax.nn.log_sigmoid(x), _NEVER) for x in (base.logits, -base.logits)
+        )
+    else:
+        both = _log(base.probs), _log(1 - base.probs)
+    stacked = jnp.stack([jnp.broadcast_to(each, law.shape()).ravel() for each in both])
+    return jnp.where(is_valid(law), stacked, jnp.nan)
+
+
+def _log(value: Any) -> jax.Array:
+    return jnp.where(value > 0, jnp.log(jnp.maximum(value, 1e-300)), _NEVER)
+
+
+def count_table(
+    outcomes: jax.Array, first: jax.Array, second: jax.Array, limits: Array
+) -> jax.Array:
+    """Log probabilities (g, m) as one matrix product. See `count_limits`."""
+    bounded, trials = ~np.isnan(limits), np.nan_to_num(limits)
+    rest = jnp.where(bounded, trials - outcomes, 1)
+    ways = gammaln(trials + 1) - gammaln(outcomes + 1) - gammaln(rest + 1)
+    possible = ((outcomes >= 0) & (rest >= 0) & (outcomes % 1 == 0)).all(axis=1, keepdims=True)
+    features = jnp.hstack([outcomes, rest, ways.sum(axis=1, keepdims=True)])
+    features = jnp.where(possible, features, _NEVER * np.eye(features.shape[1])[-1])
+    table = features @ jnp.hstack([first, second, jnp.ones_like(first[:, :1])]).T
+    return jnp.where(table < _NEVER / 2, -jnp.inf, table)
 
 
 def normal_table(

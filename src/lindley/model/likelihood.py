@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, final
 
 import equinox as eqx
@@ -21,7 +21,7 @@ from lindley.model.outcomes import named
 from lindley.model.space import DesignSpace
 from lindley.model.traced import TracedFunction
 
-_FEWEST_FOR_PRODUCT = 4  # outputs and outcomes, from which a matrix product is the faster
+_FEWEST_FOR_PRODUCT = 4  # outcomes, from which a matrix product is the faster
 
 
 class LikelihoodFunction:
@@ -38,11 +38,10 @@ class LikelihoodFunction:
             )
         whole = frozenset.intersection(*(each.integers for each in layouts))
         self.outcomes = Layout(layouts[0].shapes, whole)
-        supports = traced.inspect(self._support)
-        agree = all(each is not None and np.array_equal(each, supports[0]) for each in supports)
-        self.support: Array | None = supports[0] if agree else None
+        self.support = _agreed(traced.inspect(self._support))
         normal = traced.inspect(lambda result: all(map(families.is_normal, self.laws(result))))
         self.is_normal = all(normal)
+        self.count_limits = _agreed(traced.inspect(self._count_limits))
 
     def laws(self, result: Any) -> list[Any]:
         """The distributions that the user's function returned, in the order of the outcome."""
@@ -60,6 +59,11 @@ class LikelihoodFunction:
         except (ValueError, TypeError, NotImplementedError):  # as from a while loop or a callback
             return False
         return True
+
+    def _count_limits(self, result: Any) -> Array | None:
+        parts = [families.count_limits(law) for law in self.laws(result)]
+        known = [part for part in parts if part is not None]
+        return np.concatenate(known) if len(known) == len(parts) else None
 
     def _support(self, result: Any) -> Array | None:
         entries = []
@@ -104,10 +108,8 @@ class Likelihood(Experiment):
         self, key: jax.Array, parameters: jax.Array, design: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         outcomes = self.sample(key, parameters, design)
-        scores = jax.vmap(lambda y, row: self._pair(y, row, design, is_pathwise))(
-            outcomes, parameters
-        )
-        return outcomes, scores
+        fixed = partial(self._pair, design=design, left_out=is_pathwise)
+        return outcomes, jax.vmap(fixed)(outcomes, parameters)
 
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
         def directly() -> jax.Array:
@@ -119,11 +121,17 @@ class Likelihood(Experiment):
 
         def arguments(result: Any) -> jax.Array:
             laws = self.function.laws(result)
-            return jnp.hstack([families.normal_arguments(law) for law in laws]).astype(float)
+            return jnp.hstack([families.table_arguments(law) for law in laws]).astype(float)
 
-        if not self.function.is_normal or min(outcomes.shape) < _FEWEST_FOR_PRODUCT:
+        limits = self.function.count_limits
+        if (
+            not (self.function.is_normal or limits is not None)
+            or len(outcomes) < _FEWEST_FOR_PRODUCT
+        ):
             return directly()
         both = jax.vmap(lambda row: self.function.traced.apply(arguments, row, design))(parameters)
+        if limits is not None:
+            return families.count_table(outcomes, both[:, 0], both[:, 1], limits)
         return families.normal_table(outcomes, both[:, 0], both[:, 1], directly)
 
     def fisher(
@@ -180,6 +188,15 @@ class Likelihood(Experiment):
             "gets an argument that is not allowed, such as a negative rate or a scale of zero. "
             "Restrict the prior or the design space, or correct the formula."
         )
+
+
+def _agreed(branches: list[Array | None]) -> Array | None:
+    """What every branch of the function has, if it is the same."""
+    first = branches[0]
+    same = first is not None and all(
+        each is not None and np.array_equal(each, first, equal_nan=True) for each in branches
+    )
+    return first if same else None
 
 
 def _layout(result: Any) -> Layout:

@@ -126,13 +126,13 @@ def apply(tower: Tower, rows: jax.Array) -> jax.Array:
 def infonce_loss(critic: Critic, groups: jax.Array) -> jax.Array:
     table = critic.table(groups)
     own = jnp.diagonal(table, axis1=1, axis2=2)
-    return (jax.nn.logsumexp(table, axis=2) - own).mean(axis=1)
+    return jnp.mean(jax.nn.logsumexp(table, axis=2) - own, axis=1)
 
 
 def two_way_loss(critic: Critic, rows: jax.Array) -> jax.Array:
     """Each pair of a batch is told from the others' parameters, and from their outcomes."""
     table = critic.table(rows)
-    return (jax.nn.logsumexp(table, 0) + jax.nn.logsumexp(table, 1)) / 2 - jnp.diagonal(table)
+    return jnp.add(jax.nn.logsumexp(table, 0), jax.nn.logsumexp(table, 1)) / 2 - jnp.diagonal(table)
 
 
 def ratio_loss(critic: Critic, groups: jax.Array) -> jax.Array:

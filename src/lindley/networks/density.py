@@ -99,12 +99,12 @@ class MixtureNetwork(eqx.Module):
 
     def standard(self, failures: float) -> "MixtureNetwork":
         """Starting as a standard normal in each output, with this share of runs failing."""
-        weights, bias = self.head[0], np.array(self.head[1])
+        bias: Any = np.array(self.head[1])
         offsets, logits, log_precisions = bias[1 + 3 * self.outputs :].reshape(3, -1, self.outputs)
         offsets *= 0.3
         logits[1::2], log_precisions[:] = -2.5, 0.475
         bias[0] = np.log(failures + 1e-12) - np.log1p(1e-12 - failures)
-        return replace(self, head=(weights, bias))
+        return replace(self, head=(self.head[0], bias))
 
     @property
     def outputs(self) -> int:

@@ -23,7 +23,8 @@ class Auto:
 
     def maximize(self, rng: np.random.Generator, landscape: Landscape) -> Array:
         if landscape.dimension > _MOST_SMOOTHED and (slopes := landscape.slopes()):
-            return race(landscape, Gradient().peaks(rng, slopes))
+            climber = Gradient(starts=3, steps=150) if slopes[0].landscape.rough else Gradient()
+            return race(landscape, climber.peaks(rng, slopes))
         points, values = _sweep(rng, landscape)
         finalists = _refine(rng, landscape, points, values)
         if not landscape.rough or landscape.dimension > _MOST_SMOOTHED:

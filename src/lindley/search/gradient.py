@@ -81,15 +81,22 @@ def _ascended(slope: Slope, points: Array, rates: Array, steps: int) -> Array:
 
 def _exchanged(rng: np.random.Generator, land: Landscape, point: Array) -> Array:
     """Send one number to another's value, to an end or anywhere, for as long as that helps."""
-    misses, rows = 0, np.arange(_TRIALS)
+    # Values without noise are cheap, and can tell apart moves that gain little.
+    count, repeats = (_TRIALS, 6) if land.rough else (2 * _TRIALS, 24)
+    misses, rows = 0, np.arange(count)
     for _ in range(int(4 * np.sqrt(land.dimension * land.work)) + _PATIENCE):
-        moves = rng.choice(point, _TRIALS), rng.integers(2, size=_TRIALS), rng.random(_TRIALS)
-        trials = np.tile(point, (_TRIALS, 1))
-        kinds = rng.choice(3, _TRIALS, p=[0.5, 0.2, 0.3])
-        trials[rows, rng.integers(len(point), size=_TRIALS)] = np.choose(kinds, moves)
+        moves = rng.choice(point, count), rng.integers(2, size=count), rng.random(count)
+        trials = np.tile(point, (count, 1))
+        kinds = rng.choice(3, count, p=[0.5, 0.2, 0.3])
+        trials[rows, rng.integers(len(point), size=count)] = np.choose(kinds, moves)
         trials = land.canonical(trials)
-        rival = race(land, best_distinct(land, trials, land(trials), 4), 3)
-        point, misses = (rival, 0) if plainly_better(land, rival, point, 6) else (point, misses + 1)
+        # Tiny moves would crowd out those that change the design's shape; ascent makes them anyway.
+        trials = trials[
+            np.abs(trials - point).max(axis=1) >= min(_CAREFUL, np.abs(trials - point).max())
+        ]
+        rival = race(land, best_distinct(land, trials, land(trials, repeats // 6), 4), repeats // 2)
+        better = plainly_better(land, rival, point, repeats)
+        point, misses = (rival, 0) if better else (point, misses + 1)
         if misses == _PATIENCE:
             break
     return point

@@ -187,7 +187,9 @@ class Simulated(Scored):
         if not later:  # the later stages' training is worth having even without their runs
             fit = self._fitted(rng, runs, 0, fit)
         for reached in later:
-            copies, count = self.model.copy_count * (self.options.horizon or 1), reached - len(runs)
+            # A few designs together already show which parts of the space any number would use.
+            copies = min(self.model.copy_count * (self.options.horizon or 1), 4)
+            count = reached - len(runs)
             situation = self._situation(fit.members, fit.outputs, belief, copies)
             points = spread(rng, min(48 * space.size * copies, 256), space.size * copies)
             points = self.model.feasible.repaired(points)

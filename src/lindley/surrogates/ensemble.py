@@ -22,7 +22,7 @@ _ATTEMPTS = 3
 
 
 def folds_of(positions: Array) -> Array:
-    return positions // TWIN_SPACING % FOLDS
+    return np.asarray(positions // TWIN_SPACING % FOLDS)
 
 
 def usable(runs: Runs, focus: int) -> tuple[Runs, Array, Array]:

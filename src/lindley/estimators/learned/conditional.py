@@ -120,7 +120,10 @@ class Conditional(Student):
         logs = np.log(np.where(is_mass, np.minimum(width, 1), self._warp.slopes(targets) / spreads))
         if (at_end := bottom | top).any():
             # An end's mass is shared with values beyond it, so that the total stays one.
-            rare, beyond = 1 / (np.where(bottom, *base.ties) + 1), np.ceil(np.abs(given - targets))
+            rare, beyond = (
+                1 / (np.where(bottom, base.ties[0], base.ties[1]) + 1),
+                np.ceil(np.abs(given - targets)),
+            )
             share = np.where(beyond > 0, rare / np.maximum(beyond * (beyond + 1), 1), 1 - rare)
             logs += np.log(np.where(at_end, share / (1 + (bottom & top) * rare), 1))
         edges = np.where(bottom, -ENDLESS, low), np.where(top, ENDLESS, high), width

@@ -25,7 +25,9 @@ class Warp(NamedTuple):
         def residuals(warped: Array) -> Array:
             spreads = warped.reshape(-1, count).std(axis=1)
             varied = spreads[spreads > 0]
-            return np.exp(np.log(varied).mean(keepdims=True)) if len(varied) else spreads
+            return np.asarray(
+                np.exp(np.log(varied).mean(keepdims=True)) if len(varied) else spreads
+            )
 
         columns = np.vstack([block[:count] for block in blocks]).T
         found = [best_warp(*each, residuals) for each in zip(columns, whole, strict=True)]

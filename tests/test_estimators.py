@@ -1,0 +1,210 @@
+"""One contract for every estimator: exact values, stated errors and sides, and refusals."""
+
+from functools import cache
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from scipy import stats
+
+import lindley as ly
+from lindley.estimators import MLMC, NMC, PCE
+from lindley.estimators.needs import LIKELIHOOD_FREE, NEEDS
+from tests import exact
+from tests.models import assert_estimate, death, gaussian_eig, linear_gaussian
+from tests.reference import make_exact
+
+NAMES = [name for name in NEEDS if name != "auto"]
+SIDES = {"upward": ["nmc", "importance", "marginal", "vnmc"], "none": ["mlmc"]}
+SIDES |= {"either": ["laplace", "marginal-likelihood"]}
+SLACK = 0.08
+"""Nats by which a bound or an approximation may be loose on these small problems."""
+
+
+def assert_contract(name, estimate, truth):
+    side = next((side for side, names in SIDES.items() if name in names), "downward")
+    miss, chance = estimate.value - truth, 4 * estimate.stderr
+    assert (estimate.method, estimate.bias) == (name, side)
+    assert np.all((estimate.stderr > 0) & (estimate.stderr < 0.05))
+    assert np.all(miss > -chance - SLACK * (side in ("downward", "either"))), miss
+    assert np.all(miss < chance + SLACK * (side in ("upward", "either"))), miss
+    assert (estimate.lower is not None) == (side == "downward")
+    assert (estimate.upper is not None) == (side == "upward")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_skewed_problem_under_the_prior_and_a_posterior(name):
+    study = ly.Study(death(), estimator=name, effort="realtime")
+    times = [0.7, 1.3]
+    designs = [{"time": time} for time in times]
+    assert_contract(name, study.eig(designs), [make_exact.death(time) for time in times])
+
+    study.tell({"time": 0.2}, 9)
+    rates, weights = exact.death_posterior([0.2], [9])
+    tables = (stats.binom.pmf(np.arange(51), 50, -np.expm1(-t * rates)[:, None]) for t in times)
+    truths = [make_exact.information(weights, table) for table in tables]
+    assert_contract(name, study.eig(designs), truths)
+
+
+@cache
+def goda():
+    return ly.problems.goda()
+
+
+def goda_eig(x):
+    share = np.exp(-np.square(x))
+    return np.log((1 + share) * (2.5 - 1.5 * share)) / 2
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "enumerate"])
+def test_a_continuous_problem(name):
+    estimate = ly.eig(goda(), {"x": 1.0}, estimator=name, effort="realtime")
+    assert_contract(name, estimate, goda_eig(1.0))
+
+
+@pytest.mark.parametrize("name", LIKELIHOOD_FREE[::3])
+def test_a_bound_from_a_simulators_own_runs(name):
+    model = ly.problems.death(black_box=True)
+    estimate = ly.eig(model, {"time": 1.3}, estimator=name, budget=12_000)
+    assert_contract(name, estimate, make_exact.death(1.3))
+    assert estimate.simulations <= 12_000
+
+
+def test_a_contrastive_bound_says_that_it_is_near_its_ceiling():
+    with pytest.warns(ly.LindleyWarning, match="ceiling of 4.615"):
+        estimate = ly.eig(linear_gaussian(), {"d": 1000}, estimator=PCE(outer=8000, inner=100))
+    assert estimate.value == pytest.approx(4.53, abs=0.03)
+
+
+def test_the_bias_of_nmc_falls_as_one_over_the_inner_draws_and_mlmc_has_none():
+    """To first order it is d^2 / 2M on this model."""
+
+    def bias(estimator, seeds):
+        model = linear_gaussian()
+        values = [ly.eig(model, {"d": 1}, estimator=estimator, seed=s).value for s in range(seeds)]
+        return np.mean(values) - gaussian_eig(1), np.std(values) / np.sqrt(seeds)
+
+    for inner in (16, 64):
+        found, error = bias(NMC(outer=2048, inner=inner), 150)
+        assert abs(found - 1 / (2 * inner)) < 4 * error + 0.1 / inner
+        assert found > 2 * error
+    found, error = bias(MLMC(outer=1024, inner=16), 16)
+    assert abs(found) < 4 * error < 1 / 32
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "reason"),
+    [
+        (linear_gaussian, {"estimator": "enumerate"}, "possible outcomes"),
+        (ly.problems.sir, {"estimator": "marginal"}, "own likelihood"),
+        (death, {"estimator": "pce", "utility": "variance"}, "utility='information'"),
+        (
+            lambda: ly.Model(
+                {"k": dist.Poisson(3.0)}, {"d": ly.Real(0, 1)}, likelihood=lambda k: dist.Normal(k)
+            ),
+            {"estimator": "laplace"},
+            "continuous parameters",
+        ),
+    ],
+)
+def test_a_refusal_gives_the_reason_and_those_that_can(model, options, reason):
+    with pytest.raises(ly.OptionError, match=f"{reason}.*use one of.*'auto'"):
+        ly.Study(model(), **options)
+
+
+def test_auto_measures_what_no_draw_from_the_prior_could():
+    estimate = ly.eig(linear_gaussian(), {"d": 1e7})
+    assert_estimate(estimate, gaussian_eig(1e7))
+    assert estimate.lower <= estimate.value <= estimate.upper
+
+
+def test_gradients_find_a_broad_peak_by_default():
+    assert ly.optimize(goda()).design["x"] == pytest.approx(1.048, abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["nmc", "mlmc", "laplace", "pce", "ace", "posterior"])
+def test_gradient_search(name):
+    search = ly.search.Gradient(starts=2, steps=60)
+    design = ly.Study(goda(), estimator=name, search=search, effort="realtime").ask()
+    assert goda_eig(design["x"]) > 0.985 * goda_eig(1.048)
+
+
+@pytest.mark.parametrize("name", ["enumerate", "pce"])
+def test_gradient_search_with_counts(name):
+    study = ly.Study(death(), estimator=name, search=ly.search.Gradient(starts=2, steps=100))
+    assert exact.efficiency("death", study.ask()) > 0.99
+
+
+def test_gradients_keep_order_and_gaps():
+    model = ly.Model(
+        {"theta": dist.Normal()},
+        {"t": ly.Schedule(12, 0, 10, gap=0.5)},
+        likelihood=lambda theta, t: dist.Normal(theta * t, 1.0),
+    )
+    times = ly.Study(model, effort="realtime").ask()["t"]
+    assert times == pytest.approx(np.linspace(4.5, 10, 12), abs=0.02)
+    assert np.diff(times).min() >= 0.5 - 1e-9
+
+
+def test_gradients_are_refused_where_there_are_none():
+    with pytest.raises(ly.OptionError, match="no gradient"):
+        ly.Study(ly.problems.sir(), surrogate="abc", search="gradient")
+
+
+def test_the_split_of_two_groups():
+    plan = ly.optimize(ly.problems.ab())
+    assert plan.design == {"n": 5}
+    assert_estimate(plan.eig, 4.5402)
+
+
+@pytest.mark.parametrize(
+    ("law", "reference", "outcomes"),
+    [
+        (lambda p: dist.Binomial(7, p), lambda p: stats.binom(7, p), [0, 3, 7, 8, 2.5]),
+        (lambda p: dist.Poisson(9 * p), lambda p: stats.poisson(9 * p), [0, 1, 40, -1]),
+        (
+            lambda p: dist.Bernoulli(logits=jnp.log(p / (1 - p))),
+            stats.bernoulli,
+            [0, 1, 1, 2],
+        ),
+    ],
+)
+def test_tables_of_counts_agree_with_scipy(law, reference, outcomes):
+    from lindley.estimators.pairs import score_table
+
+    model = ly.Model({"p": dist.Uniform()}, {"d": ly.Real(0, 1)}, likelihood=law)
+    chances, outcomes = np.array([0, 1e-9, 0.3, 1]), np.array(outcomes, float)[:, None]
+    table = score_table(model.likelihood, outcomes, chances[:, None], np.zeros(1))
+    assert table == pytest.approx(reference(chances).logpmf(outcomes), abs=1e-9)
+
+
+def test_small_binomials_are_drawn_from_their_distribution():
+    from lindley.estimators.joint import outcomes_at
+
+    rates = np.full((2**16, 1), 1.0)
+    counts = outcomes_at(0, death().likelihood, rates, np.array([[0.0], [0.1], [80.0]]))[..., 0]
+    assert (counts[0].max(), counts[2].min()) == (0, 50)
+    below = (counts[1][:, None] <= np.arange(51)).mean(axis=0)
+    distance = np.abs(below - stats.binom.cdf(np.arange(51), 50, -np.expm1(-0.1))).max()
+    assert distance < stats.kstwo.isf(1e-4, len(rates))
+
+
+def test_an_outcome_too_large_to_model_gets_the_ratio_surrogate():
+    grid = np.linspace(0, 1, 250)
+    model = ly.Model(
+        {"theta": dist.Normal()},
+        {"d": ly.Real(0, 1)},
+        simulator=lambda theta, d, rng: rng.normal(np.outer(theta * d, grid) / 2, 1.0),
+        vectorized=True,
+    )
+    search = ly.search.Gradient(starts=2, steps=20)
+    study = ly.Study(model, search=search, budget=8000, effort="realtime")
+    plan = study.plan()
+    assert plan.eig.method.startswith("ratio")
+    assert plan.design["d"] > 0.9
+    assert plan.eig.value == pytest.approx(gaussian_eig(*grid * plan.design["d"] / 2), abs=0.1)
+    study.tell({"d": 1.0}, outcome := ly.simulate(model, {"theta": 1.0}, {"d": 1.0}))
+    precision = 1 + grid @ grid / 4
+    miss = study.posterior.mean()["theta"] - grid @ outcome / 2 / precision
+    assert abs(miss) < 0.4 / np.sqrt(precision)
