@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmarks thesis
+.PHONY: demo test checks lint benchmarks peers thesis
 
 demo: $(VENV)/installed
 	$(BIN)/lindley demo
@@ -10,13 +10,22 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
+checks: $(VENV)/installed
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --timeout 900 benchmarks/checks
+
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmarks: $(VENV)/installed
+peers:
+	$(PYTHON) -m venv .peers
+	.peers/bin/python -m pip install --quiet pyro-ppl
+
+benchmarks: $(VENV)/installed peers
+	PEERS=.peers/bin/python $(BIN)/python -m benchmarks.estimators
+	$(BIN)/python -m benchmarks.gradients
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.coverage

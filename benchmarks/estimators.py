@@ -122,9 +122,7 @@ def curves():
                 ours += lindley(problem, designs, [(method, each) for each in efforts], truth)
         for side, results in ("Pyro", theirs), ("Lindley", ours):
             for method, first, warm, error, _ in results:
-                print(
-                    f"{problem}, {side} {method}: {warm:.3f} s (first {first:.1f}), error {error:.4f}"
-                )
+                print(f"{problem}, {side} {method}: {warm:.3f} s (first {first:.1f}), {error:.4f}")
 
         goals = [("auto", None, TARGET)] + [
             (

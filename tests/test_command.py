@@ -12,14 +12,13 @@ from examples import influenza
 from lindley.cli import main
 
 ROOT = Path(__file__).parents[1]
-OUTBREAK = ROOT.parent / "shared" / "data" / "influenza_1978_school.csv"
 
 
 def python(*arguments, cwd=None):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, cwd=cwd)
 
 
-@pytest.mark.parametrize("arguments", [[], ["death", "--likelihood", "--seed", "1"]])
+@pytest.mark.parametrize("arguments", [["death", "--likelihood", "--seed", "1"]])
 def test_demo_prints_rounds_and_draws_them(tmp_path, arguments):
     done = python("-m", "lindley", "demo", *arguments, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -63,14 +62,3 @@ def test_the_influenza_example_reads_days_from_dates(tmp_path):
     rows = "".join(f"2020-03-0{day};{10 * day}\r\n" for day in (7, 1, 2, 4, 5))
     path.write_text("Date;In_Bed\r\n" + rows + ";\r\n", encoding="utf-8-sig")
     assert influenza.read_counts(path) == {0: 10, 1: 20, 3: 40, 4: 50, 6: 70}
-
-
-@pytest.mark.skipif(not OUTBREAK.exists(), reason="the outbreak's data are not at hand")
-def test_the_influenza_example():
-    done = python(str(ROOT / "examples" / "influenza.py"), str(OUTBREAK))
-    assert done.returncode == 0, done.stderr
-    assert len(set(re.findall(r"Day (\d+)", done.stdout))) == 5
-    chosen, even, every = (
-        float(each) for each in re.findall(r"± ([\d.]+)$", done.stdout, re.MULTILINE)
-    )
-    assert every < min(chosen, even)

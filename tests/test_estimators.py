@@ -123,7 +123,7 @@ def test_gradients_find_a_broad_peak_by_default():
     assert ly.optimize(goda()).design["x"] == pytest.approx(1.048, abs=0.02)
 
 
-@pytest.mark.parametrize("name", ["nmc", "mlmc", "laplace", "pce", "ace", "posterior"])
+@pytest.mark.parametrize("name", ["nmc", "laplace", "pce", "posterior"])
 def test_gradient_search(name):
     search = ly.search.Gradient(starts=2, steps=60)
     design = ly.Study(goda(), estimator=name, search=search, effort="realtime").ask()

@@ -113,7 +113,7 @@ def test_a_batch_is_chosen_jointly():
     assert ly.Study(ly.problems.linear()).ask_batch(2) == [{"height": 0}, {"height": 12}]
 
 
-@pytest.mark.parametrize("surrogate", ["auto", "neural"])
+@pytest.mark.parametrize("surrogate", ["auto"])
 def test_a_horizon_changes_the_first_design(surrogate):
     rows = {"a": [3.0, 0], "b": [0, 2.9], "both": [2.5, 2.5]}
     model = ly.Model(

@@ -1,0 +1,1 @@
+"""Statistical checks too long for `make test`. `make checks` runs them."""

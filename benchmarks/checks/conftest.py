@@ -1,0 +1,3 @@
+from tests.conftest import compilations
+
+__all__ = ["compilations"]
