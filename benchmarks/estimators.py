@@ -102,8 +102,8 @@ def equal_sizes():
         )
 
 
-def soonest(results, error, method=None):
-    able = [each for each in results if each.error <= error and method in (None, each.method)]
+def soonest(results, method):
+    able = [each for each in results if each.error <= TARGET and method in (None, each.method)]
     return min(able, key=lambda each: each.warm, default=None)
 
 
@@ -124,22 +124,11 @@ def curves():
             for method, first, warm, error, _ in results:
                 print(f"{problem}, {side} {method}: {warm:.3f} s (first {first:.1f}), {error:.4f}")
 
-        goals = [("auto", None, TARGET)] + [
-            (
-                name,
-                name,
-                max(
-                    min(each.error for each in side if each.method == name)
-                    for side in (ours, theirs)
-                ),
-            )
-            for name in ("marginal", "posterior", "vnmc")
-        ]
-        for name, rival, error in goals:
-            mine, other = soonest(ours, error, name), soonest(theirs, error, rival)
+        for name in ("auto", "marginal", "posterior", "vnmc"):
+            mine, other = soonest(ours, name), soonest(theirs, None if name == "auto" else name)
             ratio = f"{other.warm / mine.warm:.1f} times" if mine and other else "not reached"
             print(
-                f"{problem}, to an error of {error:.4f}: {ratio}. {mine} against {other}",
+                f"{problem}, {name} to an error of {TARGET}: {ratio}. {mine} against {other}",
                 flush=True,
             )
         panels[problem] = ours, theirs

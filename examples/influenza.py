@@ -6,10 +6,9 @@ The file has a row for each day, with the columns `date` (as 1978-01-22) and `in
 an outbreak among 763 pupils of a boarding school (BMJ 1978, 1:578; numbers from De Vries et al.
 2006, as packaged in the R package `outbreaks`).
 
-Lindley picks five days one after another, and each day's real count is looked up. The posterior
-is set beside those from five evenly spaced days and from all days. The epidemic here is
-deterministic and only the counting is noisy, so days are independent given the parameters and
-can be looked up in any order.
+Lindley picks five days, always later than the last, and each day's real count is looked up. The
+epidemic is stochastic, so each count is conditioned on the earlier ones. The posterior is set
+beside those from five evenly spaced days and from all days.
 """
 
 import csv
@@ -21,34 +20,26 @@ import pandas as pd
 
 import lindley as ly
 
-PUPILS, STEPS_PER_DAY, DISPERSION, CHOSEN_DAYS = 763, 10, 10, 5
+PUPILS, STEPS_PER_DAY, DISPERSION, CHOSEN_DAYS = 763, 10, 20, 5
+PRIOR = {
+    "beta": dist.LogNormal(np.log(1.5), 0.4),  # infections per case per day
+    "gamma": dist.LogNormal(np.log(0.4), 0.4),  # recoveries per case per day
+}
+FIRST_CASES = 3
 
 
-def in_bed(beta, gamma, first_cases, day, rng):
-    """An SIR epidemic from day 0, counted with negative binomial noise."""
-
-    def change(state):
-        infections = beta * state[0] * state[1] / PUPILS
-        return np.array([-infections, infections - gamma * state[1]])
-
-    state, step = np.array([PUPILS - first_cases, first_cases]), 1 / STEPS_PER_DAY
-    for index in range(day.max() * STEPS_PER_DAY):
-        state += step * change(state + step / 2 * change(state)) * (index < day * STEPS_PER_DAY)
-        state = state.clip(0, PUPILS)
-    return rng.negative_binomial(DISPERSION, DISPERSION / (DISPERSION + state[1]))
-
-
-def outbreak_model(days):
-    return ly.Model(
-        prior={
-            "beta": dist.LogNormal(np.log(1.5), 0.4),  # infections per case per day
-            "gamma": dist.LogNormal(np.log(0.4), 0.4),  # recoveries per case per day
-            "first_cases": dist.LogNormal(np.log(2.0), 0.5),
-        },
-        design={"day": ly.Choice(days)},
-        simulator=in_bed,
-        vectorized=True,
-    )
+def in_bed(beta, gamma, day, rng):
+    """A chain-binomial SIR epidemic from day 0, counted with noise. `day` is (runs, looks)."""
+    susceptible, ill = np.full(len(beta), PUPILS - FIRST_CASES), np.full(len(beta), FIRST_CASES)
+    path = [ill]
+    for _ in range(int(day.max())):
+        for _ in range(STEPS_PER_DAY):
+            cases = rng.binomial(susceptible, -np.expm1(-beta * ill / PUPILS / STEPS_PER_DAY))
+            ill = ill + cases - rng.binomial(ill, -np.expm1(-gamma / STEPS_PER_DAY))
+            susceptible = susceptible - cases
+        path.append(ill)
+    true = np.take_along_axis(np.column_stack(path), np.round(day).astype(int), axis=1)
+    return rng.negative_binomial(DISPERSION, DISPERSION / (DISPERSION + true + 0.5))
 
 
 def read_counts(path):
@@ -70,20 +61,28 @@ def read_counts(path):
 
 
 def designed_study(counts):
-    study, left = ly.Study(outbreak_model(list(counts))), list(counts)
-    for _ in range(CHOSEN_DAYS):
+    days = ly.Choice(list(counts))
+    model = ly.Model(PRIOR, {"day": days}, simulator=in_bed, vectorized=True, process="day")
+    # With a horizon it keeps days in hand for later, where a greedy study would skip ahead.
+    study, day = ly.Study(model, horizon=CHOSEN_DAYS), -1
+    while len(study.observations) < CHOSEN_DAYS and day < max(counts):
         day = study.ask()["day"]
-        if day not in left:  # a day has one count, so take the best of the others
-            day = left[study.eig([{"day": each} for each in left]).value.argmax()]
-        left.remove(day)
         study.tell({"day": day}, counts[day])
         print(f"Day {day}: {counts[day]} in bed", flush=True)
     return study
 
 
 def fixed_study(counts, days):
-    study = ly.Study(outbreak_model(list(counts)).repeat(len(days)))
-    study.tell({"day": days}, [counts[day] for day in days])
+    """Days that are fixed beforehand are one experiment with a vector outcome."""
+
+    def on_those_days(beta, gamma, rng):
+        return in_bed(beta, gamma, np.tile(days, (len(beta), 1)), rng)
+
+    model = ly.Model(
+        PRIOR, {"plan": ly.Choice(["fixed"])}, simulator=on_those_days, vectorized=True
+    )
+    study = ly.Study(model)
+    study.tell({"plan": "fixed"}, [counts[day] for day in days])
     return study
 
 

@@ -5,7 +5,8 @@ import numpyro.distributions as dist
 import pytest
 
 import lindley as ly
-from lindley.belief.particles import Belief, log_sum_exp
+from lindley.arrays import log_sum_exp
+from lindley.belief.particles import Belief
 from lindley.belief.smoothing import redrawn
 from lindley.search import Bayesian, Grid
 from lindley.surrogates import ABC, LFIRE, Synthetic

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import lindley as ly
-from lindley.belief.mixture import Mixture
 from lindley.belief.particles import systematic
 from lindley.estimators.pairs import CHUNK, pair_sums
 from lindley.model.constraint import FeasibleSet
+from lindley.model.mixture import Mixture
 from lindley.model.space import DesignSpace
 from lindley.networks import cells
 from lindley.search import Auto, Landscape

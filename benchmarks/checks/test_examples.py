@@ -13,8 +13,30 @@ OUTBREAK = ROOT.parent / "shared" / "data" / "influenza_1978_school.csv"
 def test_the_influenza_example():
     done = python(str(ROOT / "examples" / "influenza.py"), str(OUTBREAK))
     assert done.returncode == 0, done.stderr
-    assert len(set(re.findall(r"Day (\d+)", done.stdout))) == 5
+    days = [int(day) for day in re.findall(r"Day (\d+)", done.stdout)]
+    assert len(days) == 5
+    assert days == sorted(set(days))
     chosen, even, every = (
         float(each) for each in re.findall(r"± ([\d.]+)$", done.stdout, re.MULTILINE)
     )
+    print(done.stdout)
     assert every < min(chosen, even)
+
+
+@pytest.mark.skipif(not OUTBREAK.exists(), reason="the subjects' data are not at hand")
+def test_the_theophylline_example():
+    done = python(
+        str(ROOT / "examples" / "theophylline.py"), str(OUTBREAK.with_name("theophylline.csv"))
+    )
+    assert done.returncode == 0, done.stderr
+    print(done.stdout)
+    chosen, *others = (float(each) for each in re.findall(r"error ([\d.]+)", done.stdout))
+    assert chosen < min(others)
+
+
+def test_the_active_learning_example():
+    done = python(str(ROOT / "examples" / "active_learning.py"))
+    assert done.returncode == 0, done.stderr
+    print(done.stdout)
+    last = dict(re.findall(r"(\w+): .* ([\d.]+)$", done.stdout, re.MULTILINE))
+    assert float(last["BatchBALD"]) > float(last["random"])

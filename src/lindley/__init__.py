@@ -15,15 +15,21 @@ from lindley.errors import (
 )
 
 if TYPE_CHECKING:
-    from lindley import problems
+    from lindley import active, problems
     from lindley.belief.posterior import Posterior
     from lindley.diagnostics.finding import Finding
     from lindley.estimators.estimate import Estimate
+    from lindley.evaluation.playing import Evaluation, evaluate
+    from lindley.model.censoring import Censored
+    from lindley.model.competing import Competing
+    from lindley.model.draws import Draws
     from lindley.model.model import Model
-    from lindley.model.outcomes import Failed
+    from lindley.model.outcomes import Above, Below, Failed
+    from lindley.model.target import Prediction
     from lindley.model.variables import Choice, Integer, Real, Schedule
+    from lindley.simulation.truth import simulate
     from lindley.study.planning import Plan
-    from lindley.study.questions import eig, optimize, simulate
+    from lindley.study.questions import eig, optimize
     from lindley.study.study import Study
 
 # Names load on first use, so that `lindley --help` does not import JAX.
@@ -31,19 +37,31 @@ _HOMES = {
     "belief.posterior": ["Posterior"],
     "diagnostics.finding": ["Finding"],
     "estimators.estimate": ["Estimate"],
+    "evaluation.playing": ["Evaluation", "evaluate"],
+    "model.censoring": ["Censored"],
+    "model.competing": ["Competing"],
+    "model.draws": ["Draws"],
     "model.model": ["Model"],
-    "model.outcomes": ["Failed"],
+    "model.outcomes": ["Above", "Below", "Failed"],
+    "model.target": ["Prediction"],
     "model.variables": ["Choice", "Integer", "Real", "Schedule"],
+    "simulation.truth": ["simulate"],
     "study.planning": ["Plan"],
-    "study.questions": ["eig", "optimize", "simulate"],
+    "study.questions": ["eig", "optimize"],
     "study.study": ["Study"],
 }
-_PACKAGES = ["estimators", "problems", "search", "surrogates"]
+_PACKAGES = ["active", "estimators", "problems", "search", "surrogates"]
 
 __all__ = [
+    "Above",
+    "Below",
+    "Censored",
     "Choice",
+    "Competing",
     "DesignError",
+    "Draws",
     "Estimate",
+    "Evaluation",
     "Failed",
     "Finding",
     "Integer",
@@ -55,12 +73,15 @@ __all__ = [
     "OutcomeError",
     "Plan",
     "Posterior",
+    "Prediction",
     "Real",
     "Schedule",
     "SimulatorError",
     "StoreError",
     "Study",
+    "active",
     "eig",
+    "evaluate",
     "optimize",
     "problems",
     "simulate",

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from lindley.arrays import Array
-from lindley.belief.mixture import Mixture
-from lindley.belief.particles import log_sum_exp
+from lindley.arrays import Array, log_sum_exp
 from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.model.mixture import Mixture
 from lindley.model.prior import Points, Prior
 
 _SAMPLE = 2**15  # a prior, which is cheap to draw from, gets more where it has few parameters
@@ -47,7 +46,7 @@ class Density:
 
     def familiar(self, rng: np.random.Generator, count: int) -> Points:
         """Draws from one stored sample: a small lot of new ones would cost far more."""
-        return self._sample.take(rng.integers(len(self._sample.values), size=count))
+        return self.sample.take(rng.integers(len(self.sample.values), size=count))
 
     @property
     def error(self) -> float:
@@ -56,7 +55,7 @@ class Density:
 
     @cached_property
     def outline(self) -> Outline:
-        coordinates = self._sample.coordinates
+        coordinates = self.sample.coordinates
         low, middle, high = np.quantile(coordinates, [0.05, 0.5, 0.95], axis=0)
         reach = _OUTLYING * (high - low) / 3.29
         offsets = np.clip(coordinates - middle, -reach, reach)
@@ -68,12 +67,12 @@ class Density:
     @cached_property
     def entropy(self) -> tuple[float, float]:
         """Of the coordinates, with its standard error."""
-        logs = self.of(self._sample)
+        logs = self.of(self.sample)
         logs = logs[np.isfinite(logs)]
         return float(-logs.mean()), float(np.hypot(logs.std() / len(logs) ** 0.5, self.error))
 
     @cached_property
-    def _sample(self) -> Points:
+    def sample(self) -> Points:
         count = _SAMPLE * (1 if self._record else max(8 // self.prior.dimension, 1))
         return self.draw(np.random.default_rng([*self._seed, 0]), count)
 
@@ -89,8 +88,8 @@ class Density:
         if self._record is None:
             return 0.0, 0.0
         rng, half = np.random.default_rng([*self._seed, 1]), _SAMPLE // 2
-        mixture = Mixture.fit(rng, self._sample.coordinates[half:])
-        sides = self._sample.take(np.arange(half)), self.prior.at(mixture.draw(rng, half))
+        mixture = Mixture.fit(rng, self.sample.coordinates[half:])
+        sides = self.sample.take(np.arange(half)), self.prior.at(mixture.draw(rng, half))
         own, other = (self._unnormalised(x) - mixture.log_density(x.coordinates) for x in sides)
         log_mass = float(log_sum_exp(other) - np.log(half))
         for _ in range(8):

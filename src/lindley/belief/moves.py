@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.belief.mixture import Mixture
+from lindley.model.mixture import Mixture
 from lindley.model.prior import Points
 
 _DECORRELATED = 0.85  # the share of two independent draws' squared distance to travel

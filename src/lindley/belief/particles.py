@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lindley.arrays import Array
+from lindley.arrays import Array, log_sum_exp
 from lindley.model.prior import Points, Prior
 
 
@@ -20,7 +20,44 @@ class Belief:
 
     @staticmethod
     def from_prior(prior: Prior, rng: np.random.Generator, count: int) -> "Belief":
+        if prior.shares is not None:
+            each = max(count // len(prior.shares), 1024)
+            members = [
+                Belief.from_prior(prior.given(index), rng, each)
+                for index in range(len(prior.shares))
+            ]
+            return Belief.of_members(members, prior.shares)
         return Belief(prior.draw(rng, count), np.zeros(count), even_log_weights(count), 0.0)
+
+    @staticmethod
+    def of_members(members: "list[Belief]", shares: Array) -> "Belief":
+        """Each competing model keeps its particles, end to end, however improbable it becomes."""
+        masses = np.log(shares) + [each.log_evidence for each in members]
+        total, size = float(log_sum_exp(masses)), len(members[0])
+        points = Points(*map(np.concatenate, zip(*(each.points for each in members), strict=True)))
+        return Belief(
+            points._replace(log_prior=points.log_prior + np.repeat(np.log(shares), size)),
+            np.concatenate([each.log_likelihood for each in members]),
+            np.concatenate([each.log_weights for each in members])
+            + np.repeat(masses - total, size),
+            total,
+        )
+
+    def members(self, shares: Array) -> "list[Belief]":
+        """The inverse of `of_members`. One that has been ruled out has no evidence."""
+        found = []
+        for share, rows in zip(
+            np.log(shares), np.split(np.arange(len(self)), len(shares)), strict=True
+        ):
+            points, mass = self.points.take(rows), float(log_sum_exp(self.log_weights[rows]))
+            weights = (
+                self.log_weights[rows] - mass if mass > -np.inf else even_log_weights(len(rows))
+            )
+            points = points._replace(log_prior=points.log_prior - share)
+            found.append(
+                Belief(points, self.log_likelihood[rows], weights, self.log_evidence + mass - share)
+            )
+        return found
 
     def __len__(self) -> int:
         return len(self.log_weights)
@@ -54,15 +91,6 @@ class Belief:
 
 def even_log_weights(count: int) -> Array:
     return np.full(count, -np.log(count))
-
-
-def log_sum_exp(logs: Array, axis: int | None = None) -> Array:
-    """As SciPy's, without the checks that dominate its time at these sizes."""
-    peak = np.max(logs, axis=axis, keepdims=True)
-    peak[~np.isfinite(peak)] = 0
-    with np.errstate(divide="ignore"):
-        total: Array = np.log(np.exp(logs - peak).sum(axis=axis)) + peak.squeeze(axis)
-    return total
 
 
 def effective_size(log_weights: Array) -> float:

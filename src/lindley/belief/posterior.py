@@ -7,32 +7,49 @@ from typing import Any, final
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.belief.particles import Belief
 from lindley.errors import OptionError
+from lindley.model.competing import member_columns
 from lindley.model.layout import Layout, plain
+from lindley.model.model import Model
 from lindley.model.prior import Points
 from lindley.seeds import checked_seed, stream
 
 
 @final
 class Posterior:
-    """The parameters given the observations so far. Each method gives a dict by name."""
+    """The parameters given the observations so far. Each method gives a dict by name.
+
+    A competing model's parameters are summarised given that it is the true one.
+    """
 
     def __init__(
         self,
-        layout: Layout,
-        values: Array,
-        weights: Array,
+        model: Model,
+        belief: Belief,
         draw: Callable[[np.random.Generator, int], Points],
         seed: int,
     ) -> None:
-        self._layout, self._draw, self._seed = layout, draw, seed
-        self._all = values, weights
-        self._values, self._weights = values[weights > 0], weights[weights > 0]
+        self._joint, self._draw, self._seed = model.prior.layout, draw, seed
+        self._all = belief.points.values, belief.weights
+        self._names, self._columns = list(model.members), member_columns(model)
+        beliefs, columns = [belief], [slice(None)]
+        if model.prior.shares is not None:
+            beliefs, columns = (
+                belief.members(model.prior.shares),
+                [slice(*each) for each in self._columns],
+            )
+        self._groups = [
+            (each.points.values[each.weights > 0, its], each.weights[each.weights > 0])
+            for each, its in zip(beliefs, columns, strict=True)
+        ]
+        shapes = self._joint.shapes
+        self._layout = Layout({n: s for n, s in shapes.items() if n != "model" or not self._names})
 
     @property
     def particles(self) -> dict[str, Array]:
         """The parameter values that stand for the posterior, along a leading axis."""
-        return self._layout.unpack(self._all[0].copy())
+        return self._labelled(self._all[0].copy())
 
     @property
     def weights(self) -> Array:
@@ -42,7 +59,7 @@ class Posterior:
     @property
     def effective_size(self) -> float:
         """How many equally weighted particles these are worth."""
-        return float(1 / np.square(self._weights).sum())
+        return float(1 / np.square(self._all[1]).sum())
 
     def mean(self) -> dict[str, Any]:
         return self._named(self._mean())
@@ -60,7 +77,31 @@ class Posterior:
         if not isinstance(n, Integral) or n < 1:
             raise OptionError(f"sample() was given n={n!r}. Give a whole number, 1 or more.")
         rng = stream(self._seed if seed is None else checked_seed(seed), "sample")
-        return self._layout.unpack(self._draw(rng, n).values)
+        return self._labelled(self._draw(rng, n).values)
+
+    def probabilities(self) -> dict[str, float]:
+        """Of each competing model."""
+        if not self._names:
+            raise OptionError(
+                "probabilities() is for a study of ly.Competing. Use mean() or sample()."
+            )
+        masses = self._all[1].reshape(len(self._names), -1).sum(axis=1)
+        return dict(zip(self._names, (masses / masses.sum()).tolist(), strict=True))
+
+    def to_arviz(self, n: int = 4000) -> Any:
+        """`n` draws as four chains in the group `posterior` of a tree that ArviZ reads."""
+        import xarray  # slow to import, and needed only here
+
+        draws = self.sample(-(-n // 4) * 4 if isinstance(n, Integral) else n)
+        variables = {
+            name: (
+                ["chain", "draw", *(f"{name}_dim_{axis}" for axis in range(each.ndim - 1))],
+                each.reshape(4, -1, *each.shape[1:]),
+            )
+            for name, each in draws.items()
+        }
+        group = xarray.Dataset(variables, {"chain": np.arange(4), "draw": np.arange(-(-n // 4))})
+        return xarray.DataTree.from_dict({"posterior": group})
 
     def __repr__(self) -> str:
         rows = [["parameter", "mean", "sd", "2.5%", "97.5%"]]
@@ -68,30 +109,47 @@ class Posterior:
         for label, (mean, std, low, high) in zip(self._layout.columns, columns, strict=True):
             rows.append([label, *(_to_scale(value, std) for value in (mean, std, low, high))])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join(
+        chances = self.probabilities() if self._names else {}
+        heading = "".join(f"P({name}) = {chance:.3g}\n" for name, chance in chances.items())
+        return heading + "\n".join(
             "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
             for row in rows
         )
 
     def _mean(self) -> Array:
-        # Averaging differences keeps the digits of a parameter near 1e9.
-        origin = self._values[0]
-        return np.asarray(origin + np.average(self._values - origin, axis=0, weights=self._weights))
+        return np.concatenate([moments(*group)[0] for group in self._groups])
 
     def _std(self) -> Array:
-        squares = np.square(self._values - self._mean())
-        return np.asarray(np.sqrt(np.average(squares, axis=0, weights=self._weights)))
+        return np.concatenate([moments(*group)[1] for group in self._groups])
 
     def _interval(self, probability: float) -> Array:
         if not 0 < probability < 1:
             raise OptionError(f"interval() was given {probability!r}. Give a share such as 0.95.")
         levels = [(1 - probability) / 2, (1 + probability) / 2]
-        return np.quantile(
-            self._values, levels, axis=0, weights=self._weights, method="inverted_cdf"
-        )
+        ends = [
+            np.quantile(column, levels, weights=weights, method="inverted_cdf")
+            for values, weights in self._groups
+            for column in values.T
+        ]
+        return np.reshape(ends, (-1, 2)).T
+
+    def _labelled(self, rows: Array) -> dict[str, Array]:
+        """Among competing models, the true one is named, and the others' parameters are NaN."""
+        if not self._names:
+            return self._joint.unpack(rows)
+        for index, columns in enumerate(self._columns):
+            rows[rows[:, 0] != index, slice(*columns)] = np.nan
+        return self._joint.split(rows) | {"model": np.array(self._names)[rows[:, 0].astype(int)]}
 
     def _named(self, flat: Array) -> dict[str, Any]:
         return {name: plain(part) for name, part in self._layout.split(flat).items()}
+
+
+def moments(values: Array, weights: Array) -> tuple[Array, Array]:
+    """Means and standard deviations. Averaging differences keeps the digits of one near 1e9."""
+    shares = weights / weights.sum()
+    mean = values[0] + shares @ (values - values[0])
+    return mean, np.sqrt(shares @ np.square(values - mean))
 
 
 def _to_scale(value: float, std: float) -> str:

@@ -23,7 +23,7 @@ class Scouts(NamedTuple):
 
     @staticmethod
     def of(belief: Belief) -> "Scouts":
-        kept = np.arange(min(_SCOUTS, len(belief)))
+        kept = np.arange(0, len(belief), -(-len(belief) // _SCOUTS))
         return Scouts(belief.points.take(kept), belief.log_likelihood[kept])
 
     def joined(self, rng: np.random.Generator, belief: Belief) -> "Scouts":
@@ -50,7 +50,7 @@ def watched(
     )
     best = np.max(belief.points.log_prior + belief.log_likelihood)
     if (ahead := scouts.points.log_prior + scores > best + 0.5).any():
-        nothing = RecordLikelihood(record.experiment, record.designs[:0], record.outcomes[:0])
+        nothing = record.take(slice(0))
         with suppress(Unreachable):
             again = update(rng, Belief.from_prior(prior, rng, len(belief)), prior, nothing, record)
             belief = again if again.log_evidence > belief.log_evidence - 0.5 else belief

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lindley.arrays import Array
+from lindley.arrays import Array, log_sum_exp
 from lindley.belief.moves import Bridge, Cloud, move
-from lindley.belief.particles import effective_size, even_log_weights, log_sum_exp, systematic
+from lindley.belief.particles import effective_size, even_log_weights, systematic
 
 _KEPT = 0.5  # the share of effective particles that must remain
 _MOST_STEPS = 400

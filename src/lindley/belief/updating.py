@@ -1,13 +1,16 @@
 """From one belief to the next."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.belief.mixture import Mixture
 from lindley.belief.moves import Bridge, Cloud, move
 from lindley.belief.particles import Belief, even_log_weights, systematic
 from lindley.belief.record_likelihood import RecordLikelihood
-from lindley.belief.tempering import temper
+from lindley.belief.tempering import Unreachable, temper
+from lindley.model.mixture import Mixture
 from lindley.model.prior import Points, Prior
 
 _ENOUGH_SURVIVORS = 200
@@ -53,6 +56,8 @@ def update(
     new: RecordLikelihood,
 ) -> Belief:
     """Condition on `new` a belief that already holds `earlier`. May raise `Unreachable`."""
+    if prior.shares is not None:
+        return _by_member(belief, prior, prior.shares, lambda b, p: update(rng, b, p, earlier, new))
     usual = _lowest_density(belief)
 
     def bridge(coordinates: Array) -> Cloud:
@@ -73,6 +78,8 @@ def rebuild(
     rng: np.random.Generator, guess: Belief, prior: Prior, record: RecordLikelihood
 ) -> Belief:
     """The posterior of a whole record, as after a refit. `guess` only shortens the way."""
+    if prior.shares is not None:
+        return _by_member(guess, prior, prior.shares, lambda b, p: rebuild(rng, b, p, record))
     widened, usual = Widened(rng, guess, prior), _lowest_density(guess)
 
     def at(points: Points) -> Cloud:
@@ -86,13 +93,25 @@ def rebuild(
         lambda coordinates: at(prior.at(coordinates)),
         len(guess),
     )
-    return Belief(cloud.points, _log_likelihood(cloud), log_weights, log_mass)
+    # Far from its runs a surrogate is vague, and one particle there would swamp the sd.
+    return Belief(cloud.points, _log_likelihood(cloud), log_weights, log_mass).without_strays()
 
 
 def fresh_draws(
     rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood, count: int
 ) -> Points:
     """Any number of nearly independent draws, moved away from the belief's own particles."""
+    if prior.shares is not None:
+        masses = belief.weights.reshape(len(prior.shares), -1).sum(axis=1)
+        counts, members = (
+            rng.multinomial(count, masses / masses.sum()),
+            belief.members(prior.shares),
+        )
+        parts = [
+            fresh_draws(rng, members[i], prior.given(i), record, counts[i]).coordinates
+            for i in np.flatnonzero(counts).tolist()
+        ]
+        return prior.at(rng.permutation(np.vstack(parts)))
     usual = _lowest_density(belief)
 
     def bridge(coordinates: Array) -> Cloud:
@@ -103,6 +122,22 @@ def fresh_draws(
     cloud = Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
     cloud = move(rng, cloud.take(systematic(rng, belief.log_weights, size)), bridge, 1.0)
     return cloud.points.take(rng.permutation(size)[:count])
+
+
+def _by_member(
+    belief: Belief, prior: Prior, shares: Array, step: Callable[[Belief, Prior], Belief]
+) -> Belief:
+    members = belief.members(shares)
+    for index, member in enumerate(members):
+        try:
+            members[index] = (
+                step(member, prior.given(index)) if member.log_evidence > -np.inf else member
+            )
+        except Unreachable:
+            members[index] = replace(member, log_evidence=-np.inf)
+    if all(member.log_evidence == -np.inf for member in members):
+        raise Unreachable
+    return Belief.of_members(members, shares)
 
 
 def _survivors(

@@ -19,7 +19,7 @@ from lindley.errors import OptionError
 from lindley.model.layout import describe
 from lindley.model.model import Model
 from lindley.report.rounds import Round, rounds_figure
-from lindley.study.questions import simulate
+from lindley.simulation.truth import simulate
 from lindley.study.study import Study
 
 _ROUNDS, _CURVE_POINTS = 4, 15

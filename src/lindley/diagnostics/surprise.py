@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lindley.arrays import Array
-from lindley.belief.particles import Belief, log_sum_exp
+from lindley.arrays import Array, log_sum_exp
+from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.diagnostics.finding import Finding
 from lindley.estimators.pairs import CHUNK, pair_sums, sample_outcomes

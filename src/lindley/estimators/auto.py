@@ -40,8 +40,8 @@ class Auto:
     def estimate(self, rng: np.random.Generator, situation: Situation, designs: Array) -> Estimate:
         members = len(situation.members)
         tolerance = (0.004 if members == 1 else 0.007) / np.sqrt(situation.work)
-        affordable = _PAIRS * situation.work / (STRATA * situation.outputs)
-        most = min(_MOST_PARTICLES * situation.work, affordable / 8)
+        affordable = _PAIRS * situation.work / (STRATA * situation.cost)
+        most = min(situation.largest_draw or _MOST_PARTICLES * situation.work, affordable / 8)
         sizes = _sufficient_sizes(rng, situation, designs, 3 * tolerance, most)
         if situation.utility:  # rare outcomes, which few particles explain, can dominate these
             sizes = np.maximum(sizes, min(16 * _FEWEST_PARTICLES, int(most) // CHUNK * CHUNK))
@@ -78,9 +78,10 @@ class Auto:
     ) -> Callable[[Array, int], Array]:
         several = situation.samples_vectors
         least = len(situation.members) * (2 if several else 1)
-        most = _MOST_SEARCH_PARTICLES * situation.work / np.sqrt(situation.outputs * least)
+        most = _MOST_SEARCH_PARTICLES * situation.work / np.sqrt(situation.cost * least)
+        most = min(most, situation.largest_draw or most)
         # With several outputs the noise comes from the outcomes, which particles do not cure.
-        size = CHUNK if several else 2 * CHUNK
+        size = CHUNK if several or situation.cost > 16 else 2 * CHUNK
 
         size *= 4 if situation.utility else 1
         strata = STRATA // 2 if least == 1 else STRATA
@@ -182,12 +183,12 @@ def _replicates(
     at_once = max(2, 2**17 // size // thinning)  # bounds the memory that particles take
     for start in range(0, count, at_once):
         indices = range(start, min(start + at_once, count))
-        if draw is situation.draw:
+        if draw is situation.draw and not situation.largest_draw:
             particles = np.split(draw(rng, size * thinning * len(indices)), len(indices))
             if thinning > 1:
                 offsets = rng.integers(thinning, size=size) + thinning * np.arange(size)
                 particles = [np.sort(each, axis=0)[offsets] for each in particles]
-        else:  # one resampling for each replicate, so that none holds a particle twice
+        else:  # one draw for each replicate, so that none holds a particle twice or two beliefs
             particles = [draw(rng, size) for _ in indices]
         experiments = [members[index % len(members)] for index in indices]
         seeds = rng.integers(2**63, size=len(indices))
@@ -211,7 +212,7 @@ def _replicates(
 
 def _thinning(situation: Situation) -> int:
     """One parameter can be sorted. A draw from each stratum then does the work of all in it."""
-    single = situation.density.prior.layout.size == 1
+    single = situation.density.prior.layout.size == 1 and not situation.largest_draw
     return (
         _THINNING
         if single and situation.members[0].support() is not None and not situation.utility
@@ -227,7 +228,9 @@ def _sufficient_sizes(
     most: float,
 ) -> Array:
     """For each design, the particles at which the correction for bias is at most `correction`."""
-    size = fewest = CHUNK if _thinning(situation) > 1 else _FEWEST_PARTICLES
+    size = fewest = (
+        CHUNK if _thinning(situation) > 1 or most < _FEWEST_PARTICLES else _FEWEST_PARTICLES
+    )
     sizes, unsettled = np.full(len(designs), size), np.arange(len(designs))
     while len(unsettled) and 2 * size <= most:
         figures = _replicates(rng, situation, situation.draw, designs[unsettled], size, 2, fewest)

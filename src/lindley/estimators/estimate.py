@@ -35,6 +35,45 @@ class Estimate:
     details: Any = None
     bias: str = "either"
 
+    def less(self, other: "Estimate") -> "Estimate":
+        """The difference of two independent estimates."""
+
+        def apart(first: Any, second: Any) -> Any:
+            return None if first is None or second is None else first - second
+
+        return replace(
+            self,
+            value=self.value - other.value,
+            stderr=np.hypot(self.stderr, other.stderr),
+            lower=apart(self.lower, other.upper),
+            upper=apart(self.upper, other.lower),
+            simulations=max(self.simulations, other.simulations),
+            notes=tuple(dict.fromkeys(self.notes + other.notes)),
+            bias="either",
+        )
+
+    def at_least_zero(self) -> "Estimate":
+        bounds = {name: getattr(self, name) for name in ("value", "lower", "upper")}
+        kept: dict[str, Any] = {n: np.maximum(v, 0) for n, v in bounds.items() if v is not None}
+        return replace(self, **kept)
+
+    @staticmethod
+    def mean(estimates: "list[Estimate]") -> "Estimate":
+        """Of independent ones."""
+
+        def averaged(name: str) -> Any:
+            fields = [getattr(each, name) for each in estimates]
+            return None if fields[0] is None else np.mean(fields, axis=0)
+
+        return replace(
+            estimates[0],
+            value=averaged("value"),
+            stderr=np.linalg.norm([each.stderr for each in estimates], axis=0) / len(estimates),
+            lower=averaged("lower"),
+            upper=averaged("upper"),
+            notes=tuple(dict.fromkeys(note for each in estimates for note in each.notes)),
+        )
+
     def __float__(self) -> float:
         return float(self.value)
 

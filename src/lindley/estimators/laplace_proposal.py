@@ -6,9 +6,8 @@ from typing import final
 import numpy as np
 from scipy import special
 
-from lindley.arrays import Array
+from lindley.arrays import Array, log_sum_exp
 from lindley.belief.density import Density
-from lindley.belief.particles import log_sum_exp
 from lindley.estimators.joint import joint_at
 from lindley.estimators.modes import Surface
 from lindley.estimators.pairs import CHUNK, score_table

@@ -3,6 +3,7 @@
 All of it is in the positions of the belief's outline, which stands in for the belief.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
@@ -13,15 +14,13 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.belief.density import Density, Outline
 from lindley.compiled import as_key, compiled, in_chunks
+from lindley.model.climbing import climb
 from lindley.model.experiment import Experiment
 from lindley.model.prior import Prior
 from lindley.seeds import key_data
 
 LOT = 32
 """Posteriors in one call. They all step until the slowest has settled."""
-_MOST_STEPS = 16
-_SETTLED = 0.02  # twice the log density still to gain
-_STEP_LENGTHS = (1, 0.4, 0.1, 0.01)
 
 
 class Modes(NamedTuple):
@@ -110,24 +109,8 @@ def _modes(
     free: jax.Array,
     design: jax.Array,
 ) -> Any:
-    def climb(key: jax.Array, outcome: jax.Array, start: jax.Array) -> Any:
-        def step(state: Any) -> Any:
-            position, _, _, _, count = state
-            height, slope = jax.value_and_grad(surface._height)(position, outcome, design)
-            slope = jnp.where(free & jnp.isfinite(slope), slope, 0)
-            precision = surface._precision(key, position, design)
-            factor = jnp.linalg.cholesky(jnp.where(free & free[:, None], precision, identity))
-            way = jax.scipy.linalg.cho_solve((factor, True), slope)
-            trials = position + jnp.array(_STEP_LENGTHS)[:, None] * way
-            heights = jax.vmap(lambda trial: surface._height(trial, outcome, design))(trials)
-            better = heights.max() > height
-            position = jnp.where(better, trials[heights.argmax()], position)
-            going = better & (slope @ way > _SETTLED) & (count < _MOST_STEPS)
-            return position, factor, jnp.maximum(heights.max(), height), going, count + 1
+    def one(key: jax.Array, outcome: jax.Array, start: jax.Array) -> Any:
+        height = partial(surface._height, outcome=outcome, design=design)
+        return climb(height, partial(surface._precision, key, design=design), start, free)
 
-        identity = jnp.eye(len(start))
-        state = start, identity, jnp.zeros(()), jnp.array(True), 1
-        position, factor, height, *_ = jax.lax.while_loop(lambda state: state[3], step, state)
-        return position, jnp.where(jnp.isfinite(factor).all(), factor, identity), height
-
-    return jax.vmap(climb)(jax.random.split(as_key(words), len(starts)), outcomes, starts)
+    return jax.vmap(one)(jax.random.split(as_key(words), len(starts)), outcomes, starts)

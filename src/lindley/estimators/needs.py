@@ -45,6 +45,7 @@ NEEDS: dict[str, tuple[Need, ...]] = {
     "infonce": (Need.INFORMATION,),
     "nwj": (Need.INFORMATION,),
 }
+FOR_TARGETS = ("auto", "enumerate", "nmc", "pce")
 LIKELIHOOD_FREE = ("posterior", "marginal-likelihood", "infonce", "nwj")
 
 

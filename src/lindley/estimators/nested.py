@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lindley.arrays import Array
-from lindley.belief.particles import log_sum_exp
+from lindley.arrays import Array, log_sum_exp
 from lindley.compiled import across_cores, compiled, padded
 from lindley.errors import OptionError
 from lindley.estimators.gradients import Pull, design_gradient

@@ -5,9 +5,8 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from lindley.arrays import Array
+from lindley.arrays import Array, log_sum_exp
 from lindley.belief.density import Density
-from lindley.belief.particles import log_sum_exp
 from lindley.estimators.joint import Joint
 from lindley.estimators.pairs import paired_scores
 from lindley.model.experiment import Experiment

@@ -37,13 +37,19 @@ class Situation:
     """An experiment and a belief about its parameters."""
 
     members: Sequence[Experiment]  # a likelihood alone, or the members of a surrogate's ensemble
-    outputs: int  # numbers in an outcome: the cost of scoring one
+    outputs: int  # numbers in an outcome
     draw: Draw  # independent draws, however many
     resample: Draw  # quick draws, which may repeat across calls
     work: float  # a multiplier for sample sizes
     utility: Utility | None  # None for information
     density: Density  # the belief in the parameters' coordinates
     simulator: Simulator | None = None  # in place of `members`
+    largest_draw: int | None = None  # if set, each call of `draw` is from a belief of its own
+
+    @property
+    def cost(self) -> float:
+        """Of scoring one outcome at one particle."""
+        return self.outputs * self.members[0].cost
 
     @property
     def samples_vectors(self) -> bool:

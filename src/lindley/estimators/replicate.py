@@ -11,7 +11,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.estimators.pairs import DESIGNS, PairSums, pair_sums, sample_outcomes
-from lindley.estimators.utility import Moments, Utility
+from lindley.estimators.utility import Utility
 from lindley.model.experiment import Experiment
 
 STRATA = 64
@@ -39,7 +39,7 @@ def replicate(
 ) -> Replicate:
     """Outcomes are drawn from the first `pool` of the equally weighted `particles`."""
     support, parts = experiment.support(), []
-    moments = Moments(particles) if utility else None
+    moments = utility.moments(particles) if utility else None
     terms = moments.terms if moments else None
     for start in range(0, len(designs), DESIGNS):
         group = designs[start : start + DESIGNS]

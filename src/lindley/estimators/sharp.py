@@ -22,7 +22,8 @@ _DRAWS = 2**22  # for one design and one parameter: a second or two
 
 def can_fit_gaussians(situation: Situation) -> bool:
     prior = situation.density.prior
-    return not needs.unmet("importance", situation.members[0], prior, situation.utility)
+    unmet = needs.unmet("importance", situation.members[0], prior, situation.utility)
+    return not unmet and not situation.largest_draw
 
 
 def can_search(situation: Situation) -> bool:
@@ -36,7 +37,7 @@ def proposals(
     """Each one's name and the width of bracket from which it is worth trying, cheapest first."""
     if can_fit_gaussians(situation):
         yield "importance", 0.1, ImportanceMeter(situation, None, None, upper=False)
-    if situation.work >= 1:
+    if situation.work >= 1 and not situation.largest_draw:
         yield "ace and vnmc", 1.0, ACE().meter(rng, situation)
 
 
@@ -61,7 +62,12 @@ def bracket(
     if gap * _PILOT_INNER / inner >= rival:
         return None
     members = len(situation.members)
-    affordable = _DRAWS * situation.work / inner / np.sqrt(situation.density.prior.dimension)
+    affordable = (
+        _DRAWS
+        * situation.work
+        / inner
+        / np.sqrt(situation.density.prior.dimension * situation.members[0].cost)
+    )
     outer = int(np.clip(affordable, 512, _OUTER)) // members
     rounds: list[list[Reading]] = []
     while True:

@@ -24,7 +24,7 @@ def by_particle(
     if utility is None and table.log_ratios is not None:
         values = merits = table.log_ratios(fresh)
     else:
-        moments = Moments(particles) if utility else None
+        moments = utility.moments(particles) if utility else None
         sums = _sums(
             table, fresh.reshape(count * each, -1), np.repeat(np.arange(count), each), moments
         )

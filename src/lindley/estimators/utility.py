@@ -7,6 +7,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.estimators.pairs import PairSums
+from lindley.model.target import Target
 
 MAX_PARAMETERS = 30
 
@@ -40,6 +41,12 @@ def _effective_sizes(sums: PairSums) -> Array:
 
 class Utility(ABC):
     name: str
+
+    def __init__(self, target: Target | None) -> None:
+        self._target = target
+
+    def moments(self, particles: Array) -> Moments:
+        return Moments(self._target.values(particles) if self._target else particles)
 
     @abstractmethod
     def figures(self, moments: Moments, sums: PairSums) -> tuple[Array, Array]:

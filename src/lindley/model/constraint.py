@@ -1,6 +1,6 @@
 """The designs that a user's constraint allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import ModelError
-from lindley.model.functions import named_arguments
+from lindley.model.functions import DesignFunction
 from lindley.model.layout import describe
 from lindley.model.space import DesignSpace
 from lindley.seeds import stream
@@ -21,21 +21,40 @@ class FeasibleSet:
     """The constraint sees each design as it would be suggested, so after any rounding."""
 
     def __init__(self, space: DesignSpace, constraint: Callable[..., Any] | None) -> None:
-        self.space, self._constraint = space, constraint
-        self._arguments = (
-            named_arguments(constraint, "constraint", space.variables)
-            if constraint is not None
-            else ()
+        self.space = space
+        self._constraints = (
+            [] if constraint is None else [DesignFunction(constraint, "constraint", space)]
         )
+        self._later: tuple[int, float] | None = None
+
+    def within(self, others: "Iterable[FeasibleSet]") -> "FeasibleSet":
+        joint = FeasibleSet(self.space, None)
+        joint._constraints = [each for one in (self, *others) for each in one._constraints]
+        return joint
+
+    def after(self, column: int, time: float) -> "FeasibleSet":
+        """With only those designs whose entry in `column` is beyond `time`."""
+        later = self.within([])
+        later._later = column, time
+        return later
 
     def allows(self, unit: Array) -> Array:
         """For each point of the unit cube, whether every design in it is allowed."""
-        if self._constraint is None:
+        if not (self._constraints or self._later):
             return np.ones(len(unit), bool)
         singles = self.space.from_unit(unit).reshape(-1, self.space.size)
-        distinct, position = np.unique(singles, axis=0, return_inverse=True)
-        verdicts = np.array([self._verdict(self._constraint, row) for row in distinct], bool)
-        return np.asarray(verdicts[position.ravel()].reshape(len(unit), -1).all(axis=1))
+        allowed = np.ones(len(singles), bool)
+        if self._later:
+            allowed = singles[:, self._later[0]] > self._later[1]
+        for constraint in self._constraints:
+            distinct, position = np.unique(singles, axis=0, return_inverse=True)
+            allowed &= np.array([self._verdict(constraint, row) for row in distinct])[
+                position.ravel()
+            ]
+        return np.asarray(allowed.reshape(len(unit), -1).all(axis=1))
+
+    def check_not_empty(self) -> None:
+        self.repaired(np.zeros((1, self.space.size)))
 
     def repaired(self, unit: Array, halvings: int = 10) -> Array:
         """Move each design that is not allowed to the edge of those that are.
@@ -84,18 +103,11 @@ class FeasibleSet:
             )
         return np.vstack(found)
 
-    def _verdict(self, constraint: Callable[..., Any], row: Array) -> bool:
-        design = self.space.decode(row)
-        try:
-            verdict = np.asarray(constraint(**{name: design[name] for name in self._arguments}))
-        except Exception as error:
-            raise ModelError(
-                f"The constraint raised {type(error).__name__}: {error}, at {describe(design)}. "
-                "Make it return True or False for every design within the ranges."
-            ) from error
+    def _verdict(self, constraint: DesignFunction, row: Array) -> bool:
+        verdict = np.asarray(constraint(row))
         if verdict.dtype != bool:
             raise ModelError(
-                f"The constraint returned {verdict} at {describe(design)}. Return True where a "
-                "design is allowed and False elsewhere, as in `dose + boost <= 10`."
+                f"The constraint returned {verdict} at {describe(self.space.decode(row))}. Return "
+                "True where a design is allowed and False elsewhere, as in `dose + boost <= 10`."
             )
         return bool(verdict.all())

@@ -40,8 +40,11 @@ def _satisfies(constraint: Any, value: Any) -> jax.Array:
     return jnp.all(allowed)
 
 
-def log_probability(law: Any, value: jax.Array) -> jax.Array:
-    """The total log probability of one outcome: minus infinity where it is impossible."""
+def log_probability(law: Any, value: jax.Array, axis: Shape | None = None) -> jax.Array:
+    """The total log probability of one outcome: minus infinity where it is impossible.
+
+    With `axis=()`, that of each entry.
+    """
     possible = law.support(value)
     if law.support.is_discrete:
         value = value.astype(int)
@@ -50,9 +53,9 @@ def log_probability(law: Any, value: jax.Array) -> jax.Array:
         # NumPyro clamps these probabilities, which would leave the impossible merely unlikely.
         trials = getattr(base, "total_count", 1)
         possible &= jnp.all(
-            ((base.probs > 0) | (value == 0)) & ((base.probs < 1) | (value == trials))
+            ((base.probs > 0) | (value == 0)) & ((base.probs < 1) | (value == trials)), axis
         )
-    total: jax.Array = jnp.where(possible, law.log_prob(value), -jnp.inf).sum()
+    total: jax.Array = jnp.where(possible, law.log_prob(value), -jnp.inf).sum(axis)
     return jnp.where(total < -1e300, -jnp.inf, total)
 
 

@@ -72,6 +72,18 @@ class Experiment(Scorer):
         """Whether `score` has gradients in the parameters and the design."""
         return True
 
+    @property
+    def cost(self) -> float:
+        """The time to score one output of one pair, in units of the usual."""
+        return 1
+
+    def check_marks(self, marks: Array) -> None:
+        """Refuse a partial or censored outcome that `score` cannot take.
+
+        One that it can take is a row of values, followed by their marks.
+        """
+        raise NotImplementedError
+
     def sample_for_gradients(
         self, key: jax.Array, parameters: jax.Array, design: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
@@ -130,6 +142,10 @@ class Repeated(Experiment):
     def is_differentiable(self) -> bool:
         return self.single.is_differentiable
 
+    @property
+    def cost(self) -> float:
+        return self.single.cost
+
     def _copies(self, key: jax.Array, design: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jax.random.split(key, self.count), design.reshape(self.count, -1)
 
@@ -153,6 +169,15 @@ class Repeated(Experiment):
                 if jnp.isnan(self.single.sample(jax.random.key(0), row, copy)).any():
                     break
         return self.single.invalid(parameters, np.asarray(copy))
+
+
+def agreed(branches: list[Array | None]) -> Array | None:
+    """What every branch of a model has, if it is the same."""
+    first = branches[0]
+    same = first is not None and all(
+        each is not None and np.array_equal(each, first, equal_nan=True) for each in branches
+    )
+    return first if same else None
 
 
 def product_support(parts: list[Array]) -> Array | None:

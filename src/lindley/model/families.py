@@ -109,6 +109,7 @@ def count_limits(law: Any) -> Array | None:
 def table_arguments(law: Any) -> jax.Array:
     """What `normal_table` or `count_table` needs of a law: (2, entries)."""
     base = unwrapped(law)
+    both: tuple[Any, ...]
     if type(base) is dist.Normal:
         both = base.loc, base.scale
     elif type(base) is dist.Poisson:

@@ -4,7 +4,10 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from lindley.arrays import Array
 from lindley.errors import ModelError
+from lindley.model.layout import describe
+from lindley.model.space import DesignSpace
 
 
 def named_arguments(
@@ -36,3 +39,21 @@ def named_arguments(
                 f"one of {known + extras}, or give it a default value."
             )
     return tuple(dict.fromkeys(wanted))
+
+
+class DesignFunction:
+    """Any Python function of the design variables, called on a flat design."""
+
+    def __init__(self, function: Callable[..., Any], role: str, space: DesignSpace) -> None:
+        self._function, self._role, self._space = function, role, space
+        self._arguments = named_arguments(function, role, space.variables)
+
+    def __call__(self, row: Array) -> Any:
+        design = self._space.decode(row)
+        try:
+            return self._function(**{name: design[name] for name in self._arguments})
+        except Exception as error:
+            raise ModelError(
+                f"The {self._role} raised {type(error).__name__}: {error}, at {describe(design)}. "
+                "Make it work for every design within the ranges."
+            ) from error

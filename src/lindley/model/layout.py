@@ -38,13 +38,20 @@ class Layout:
             for index in np.ndindex(shape)
         ]
 
+    def joined(self, other: "Layout") -> "Layout":
+        return Layout({**self.shapes, **other.shapes}, self.integers | other.integers)
+
+    def prefixed(self, prefix: str) -> "Layout":
+        shapes = {prefix + name: shape for name, shape in self.shapes.items()}
+        return Layout(shapes, frozenset(prefix + name for name in self.integers))
+
     def pack(self, named: Mapping[str, Any], lead: Shape = ()) -> Array:
         """Arrays of shape (*lead, *shape) become one of shape (*lead, size)."""
         parts = [
             np.asarray(named[name], float).reshape(*lead, math.prod(shape))
             for name, shape in self.shapes.items()
         ]
-        return np.concatenate(parts, axis=-1)
+        return np.concatenate([np.empty((*lead, 0)), *parts], axis=-1)
 
     def split(self, flat: Any) -> dict[str, Any]:
         """The inverse of `pack`, for NumPy or JAX arrays."""
@@ -76,7 +83,7 @@ def describe(named: Mapping[str, Any]) -> str:
             return np.array2string(
                 np.asarray(value), threshold=12, separator=", ", formatter=formats
             )
-        return repr(value)
+        return repr(value.tolist() if isinstance(value, np.ndarray) else value)
 
     return ", ".join(f"{name}={show(value)}" for name, value in named.items())
 

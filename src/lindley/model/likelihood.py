@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, final
 
@@ -11,13 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from lindley.arrays import Array
-from lindley.errors import LindleyError, ModelError
+from lindley.arrays import Array, Shape
+from lindley.errors import LindleyError, ModelError, OutcomeError
 from lindley.model import families
+from lindley.model.censoring import has_tails, is_divisible, marked_log_probability
 from lindley.model.distributions import draw, finite_values, is_pathwise, is_valid, log_probability
-from lindley.model.experiment import Chart, Experiment, product_support
+from lindley.model.experiment import Chart, Experiment, agreed, product_support
 from lindley.model.layout import Layout, describe
-from lindley.model.outcomes import named
+from lindley.model.outcomes import Mark, named
+from lindley.model.process import History
 from lindley.model.space import DesignSpace
 from lindley.model.traced import TracedFunction
 
@@ -38,21 +41,29 @@ class LikelihoodFunction:
             )
         whole = frozenset.intersection(*(each.integers for each in layouts))
         self.outcomes = Layout(layouts[0].shapes, whole)
-        self.support = _agreed(traced.inspect(self._support))
+        self.support = agreed(traced.inspect(self._support))
         normal = traced.inspect(lambda result: all(map(families.is_normal, self.laws(result))))
         self.is_normal = all(normal)
-        self.count_limits = _agreed(traced.inspect(self._count_limits))
+        self.count_limits = agreed(traced.inspect(self._count_limits))
 
     def laws(self, result: Any) -> list[Any]:
         """The distributions that the user's function returned, in the order of the outcome."""
         return [named(result)[name] for name in self.outcomes.shapes]
 
     @cached_property
+    def tolerates(self) -> dict[str, Array]:
+        """For each outcome, whether it may be censored, and whether part of it may be missing."""
+        found = self.traced.inspect(
+            lambda result: [(has_tails(x), is_divisible(x)) for x in self.laws(result)]
+        )
+        return dict(zip(self.outcomes.shapes, np.all(found, axis=0), strict=True))
+
+    @cached_property
     def is_differentiable(self) -> bool:
         def total(*arguments: jax.Array) -> jax.Array:
             return Likelihood(self).score(*arguments).sum()
 
-        shapes = (1, self.outcomes.size), (1, self.parameters.size), (self.space.size,)
+        shapes = (1, self.outcomes.size), (1, self.parameters.size), (self.traced.design_size,)
         try:
             with jax.enable_x64(True):
                 jax.eval_shape(jax.grad(total, (1, 2)), *map(np.zeros, shapes))
@@ -124,6 +135,8 @@ class Likelihood(Experiment):
             return jnp.hstack([families.table_arguments(law) for law in laws]).astype(float)
 
         limits = self.function.count_limits
+        if outcomes.shape[1] > self.function.outcomes.size:
+            return directly()
         if (
             not (self.function.is_normal or limits is not None)
             or len(outcomes) < _FEWEST_FOR_PRODUCT
@@ -160,9 +173,18 @@ class Likelihood(Experiment):
         left_out: Callable[[Any], bool] = lambda law: False,
     ) -> Any:
         def total(result: Any) -> jax.Array:
-            parts = self.function.outcomes.split(outcome)
+            layout = self.function.outcomes
+            parts = layout.split(outcome)
+
+            def term(name: str, law: Any) -> jax.Array:
+                if len(outcome) == layout.size:
+                    return log_probability(law, parts[name])
+                return marked_log_probability(
+                    law, parts[name], layout.split(outcome[layout.size :])[name]
+                )
+
             terms = [
-                jnp.where(is_valid(law), log_probability(law, parts[name]), jnp.nan)
+                jnp.where(is_valid(law), term(name, law), jnp.nan)
                 for name, law in named(result).items()
                 if not left_out(law)
             ]
@@ -181,6 +203,20 @@ class Likelihood(Experiment):
     def support(self) -> Array | None:
         return self.function.support
 
+    def check_marks(self, marks: Array) -> None:
+        for name, theirs in self.function.outcomes.split(marks).items():
+            censorable, divisible = self.function.tolerates[name]
+            if (theirs >= Mark.BELOW).any() and not censorable:
+                raise OutcomeError(
+                    f"The outcome '{name}' is censored, but its distribution has no distribution "
+                    "function for single numbers. Tell None for it, or give the model a simulator=."
+                )
+            if len(np.unique(theirs)) > 1 and not divisible:
+                raise OutcomeError(
+                    f"Part of the outcome '{name}' is missing, but its distribution ties its "
+                    "entries together. Tell all of it or None, or give the model a simulator=."
+                )
+
     def invalid(self, parameters: Array, design: Array) -> LindleyError:
         return ModelError(
             f"The likelihood gives NaN at {describe(self.function.parameters.unpack(parameters))} "
@@ -190,13 +226,31 @@ class Likelihood(Experiment):
         )
 
 
-def _agreed(branches: list[Array | None]) -> Array | None:
-    """What every branch of the function has, if it is the same."""
-    first = branches[0]
-    same = first is not None and all(
-        each is not None and np.array_equal(each, first, equal_nan=True) for each in branches
-    )
-    return first if same else None
+def with_own_past(trace: Callable[[History], LikelihoodFunction]) -> LikelihoodFunction:
+    """The past holds the function's own outcomes, whose names and shapes only tracing it shows."""
+    first: ModelError | None = None
+    for shape in [(), (1,), (1, 1)]:  # indices beyond these are clamped, and the rest broadcasts
+        shapes: dict[str, Shape] = {"y": shape}
+        for _ in range(32):
+            try:
+                return trace(History(trace(History(Layout(shapes))).outcomes))
+            except ModelError as error:
+                first = first or error
+                name = _wanted_name(error.__cause__)
+                if name is None or name in shapes:
+                    break
+                shapes = {**shapes, name: shape}
+    for size in range(2, 33):
+        with suppress(ModelError):
+            return trace(History(trace(History(Layout({"y": (size,)}))).outcomes))
+    raise first or ModelError()
+
+
+def _wanted_name(error: BaseException | None) -> str | None:
+    """The outcome that a function looked for in a past that lacks it."""
+    if isinstance(error, KeyError):
+        return str(error.args[0])
+    return "" if isinstance(error, TypeError) and "string index" in str(error) else None
 
 
 def _layout(result: Any) -> Layout:

@@ -57,8 +57,8 @@ class NumPyroMarginals:
         self.discrete = np.concatenate(
             [np.full(math.prod(s), n in self.layout.integers) for n, s in self._free.shapes.items()]
         )
-        self._draw = compiled(self._draw_chunk)
-        self._evaluate = compiled(jax.vmap(self._evaluate_one))
+        self._draw = compiled(lambda words: self.sample(as_key(words), _CHUNK))
+        self._evaluate = compiled(jax.vmap(self.at))
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         chunks = [self._draw(key_data(rng)) for _ in range(math.ceil(count / _CHUNK))]
@@ -69,7 +69,7 @@ class NumPyroMarginals:
         return values, log_density
 
     def values(self, coordinates: jax.Array) -> jax.Array:
-        return self._evaluate_one(coordinates)[0]
+        return self.at(coordinates)[0]
 
     def _free_shape(self, name: str) -> Shape:
         prior = self._priors[name]
@@ -83,19 +83,20 @@ class NumPyroMarginals:
                 "coordinates. State it through simpler parameters, and combine them in the model."
             ) from error
 
-    def _draw_chunk(self, words: jax.Array) -> jax.Array:
+    def sample(self, root: jax.Array, count: int) -> jax.Array:
+        """Coordinates, within a compiled program."""
         parts = []
         for index, (name, prior) in enumerate(self._priors.items()):
-            key = jax.random.fold_in(as_key(words), index)
-            value = prior.sample(key, (_CHUNK,))
+            key = jax.random.fold_in(root, index)
+            value = prior.sample(key, (count,))
             if name in self.layout.integers:
                 free = value + jax.random.uniform(jax.random.fold_in(key, 0), value.shape)
             else:
                 free = dist.biject_to(prior.support).inv(value)
-            parts.append(free.reshape(_CHUNK, -1))
+            parts.append(free.reshape(count, -1))
         return jnp.concatenate(parts, axis=1)
 
-    def _evaluate_one(self, coordinates: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def at(self, coordinates: jax.Array) -> tuple[jax.Array, jax.Array]:
         values, total = [], jnp.zeros(())
         for name, free in self._free.split(coordinates).items():
             prior = self._priors[name]

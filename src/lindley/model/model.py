@@ -2,25 +2,32 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, final
+from typing import Any
+
+import numpy as np
 
 from lindley.arrays import Array, Shape
-from lindley.errors import ModelError
+from lindley.errors import DesignError, ModelError
 from lindley.model.constraint import FeasibleSet
+from lindley.model.cost import Cost
+from lindley.model.draws import Draws
+from lindley.model.experiment import Experiment
 from lindley.model.functions import named_arguments
-from lindley.model.likelihood import Likelihood, LikelihoodFunction
+from lindley.model.latent import Integrated, Nodes
+from lindley.model.layout import Layout
+from lindley.model.likelihood import Likelihood, LikelihoodFunction, with_own_past
 from lindley.model.prior import Prior
+from lindley.model.process import History
 from lindley.model.space import DesignSpace
 from lindley.model.summary import Summary
 from lindley.model.traced import TracedFunction
-from lindley.model.variables import Variable
+from lindley.model.variables import Choice, Integer, Real, Variable
 
 RESERVED = ("rng", "key", "seed", "id", "past")
 
 
-@final
 class Model:
     """What is unknown, what can be chosen, and how an outcome arises from the two.
 
@@ -28,47 +35,66 @@ class Model:
     that it needs by name.
 
     Args:
-        prior: Name to NumPyro distribution or frozen SciPy distribution.
+        prior: Name to NumPyro distribution or frozen SciPy distribution; or `Draws`.
         design: Name to `Real`, `Integer`, `Choice` or `Schedule`.
         likelihood: Written with `jax.numpy`; returns a NumPyro distribution or a dict of them.
         simulator: Returns a number, an array or a dict of them; NaN is the outcome `Failed`.
             It takes `rng` (a NumPy generator; any Python works) or `key` (JAX code).
         vectorized: The simulator takes and returns arrays with a leading axis of runs.
         summary: Reduces a simulator's outcome to the features that a surrogate learns.
+        latent: Like `prior`, but drawn afresh for each experiment and integrated out.
         constraint: Any Python function of the design variables; true where a design is allowed.
+        cost: Likewise, a positive cost. The best design has the most information per cost.
+        process: The name of a time along which all experiments watch one realisation. A simulator
+            then takes all times and returns the path; a likelihood takes `past`.
     """
 
     def __init__(
         self,
-        prior: Mapping[str, Any],
+        prior: Mapping[str, Any] | Draws,
         design: Mapping[str, Variable],
         *,
         likelihood: Callable[..., Any] | None = None,
         simulator: Callable[..., Any] | None = None,
         vectorized: bool = False,
         summary: Callable[..., Any] | None = None,
+        latent: Mapping[str, Any] | None = None,
         constraint: Callable[..., Any] | None = None,
+        cost: Callable[..., Any] | None = None,
+        process: str | None = None,
     ) -> None:
-        self.prior = Prior(prior)
-        self.space = DesignSpace(design)
+        self.prior, self.latent = Prior(prior), Prior(latent or {})
+        self.space, self._given_prior = DesignSpace(design), prior
         self.feasible = FeasibleSet(self.space, constraint)
+        self.cost = None if cost is None else Cost(self.space, cost)
         self.copies: Shape = ()
-        self.simulator, self.vectorized = simulator, vectorized
+        self.simulator, self.vectorized, self.process = simulator, vectorized, process
         self.summary = None if summary is None else Summary(summary)
-        self._names = [*prior, *design]
+        self.members: dict[str, Model] = {}  # see `Competing`
+        self._names = [*self.prior.layout.shapes, *self.latent.layout.shapes, *design]
         _check_unique(self._names)
+        self.inputs = self.prior.layout.joined(self.latent.layout)
         if likelihood is None and simulator is None:
             raise ModelError(
                 "The model has no way to give outcomes. Pass likelihood= or simulator=."
             )
+        if process is not None:
+            self._check_process(process, likelihood is not None)
 
-        self.likelihood: Likelihood | None = None
         self._traced: list[TracedFunction] = []
+        self.likelihood: Experiment | None = None
+        self.full_likelihood: Likelihood | None = (
+            None  # of `inputs`: latents are not integrated out
+        )
+        self.outcomes = Layout({})  # the likelihood's
         if likelihood is not None:
-            arguments = named_arguments(likelihood, "likelihood", self._names)
-            traced = self._trace(likelihood, "likelihood", arguments)
-            self.likelihood = Likelihood(LikelihoodFunction(traced, self.prior.layout, self.space))
-            self.check_outcome_names(self.likelihood.function.outcomes.shapes)
+            self.likelihood = self.full_likelihood = Likelihood(self._likelihood(likelihood))
+            self.outcomes = self.full_likelihood.function.outcomes
+            self.check_outcome_names(self.outcomes.shapes)
+            if latent:
+                self.likelihood = Integrated(
+                    self.full_likelihood, Nodes(latent, self.full_likelihood)
+                )
 
         self.simulator_arguments: tuple[str, ...] = ()
         self.jax_simulator: TracedFunction | None = None
@@ -80,8 +106,11 @@ class Model:
                     "A simulator that takes `key` is JAX code, which Lindley itself vectorises. "
                     "Remove `rng` and vectorized=True, or remove `key`."
                 )
-            if "key" in arguments:
-                self.jax_simulator = self._trace(simulator, "simulator", arguments)
+            if "key" in arguments and process is None:
+                self.jax_simulator = TracedFunction(
+                    simulator, "simulator", arguments, self.inputs, self.space
+                )
+                self._traced.append(self.jax_simulator)
 
     def repeat(self, n: int) -> "Model":
         """The model of `n` independent experiments chosen together.
@@ -94,14 +123,47 @@ class Model:
         repeated.copies = (int(n), *self.copies)
         return repeated
 
+    def single(self) -> "Model":
+        """Without any repeat."""
+        single = copy.copy(self)
+        single.copies = ()
+        return single
+
     @property
     def copy_count(self) -> int:
         """How many single experiments one design of this model holds."""
         return math.prod(self.copies)
 
+    @property
+    def time_column(self) -> int:
+        """The place of a process's time in a flat design."""
+        return int(self.space.layout.slices[str(self.process)].start)
+
+    def path(self, looks: int) -> "Model":
+        """A process's simulator as a plain one, whose design is the times of all `looks`."""
+        times = self.space.from_unit(np.linspace([0], 1, 1024))
+        whole = (
+            isinstance(self.space.decode(times[1])[str(self.process)], int)
+            and not (times % 1).any()
+        )
+        kind: Any = Integer if whole else Real
+        design = {str(self.process): kind(times.min(), times.max(), shape=(looks,))}
+        return Model(
+            self._given_prior, design, simulator=self.simulator, vectorized=self.vectorized
+        )
+
     def encode_design(self, design: Any) -> Array:
         """Check a user's design, and give a flat row for each single experiment in it."""
         return self.checked(self.space.encode_many(design, self.copies))
+
+    def design_rows(self, design: Any) -> Array:
+        """A row for one design, or for each of a list."""
+        designs = [design] if isinstance(design, Mapping) else design
+        if not isinstance(designs, Sequence) or isinstance(designs, str) or not designs:
+            raise DesignError(
+                f"The design is {design!r}. Give a dict, or a list of one or more dicts."
+            )
+        return np.array([self.encode_design(each).ravel() for each in designs])
 
     def checked(self, rows: Array) -> Array:
         """Flat designs, if the model's compiled functions can take them."""
@@ -122,13 +184,42 @@ class Model:
             f"Model(prior={list(self.prior.layout.shapes)}, design={self.space.variables}){repeats}"
         )
 
-    def _trace(
-        self, function: Callable[..., Any], role: str, arguments: tuple[str, ...]
-    ) -> TracedFunction:
-        self._traced.append(
-            TracedFunction(function, role, arguments, self.prior.layout, self.space)
-        )
-        return self._traced[-1]
+    def _likelihood(self, function: Callable[..., Any]) -> LikelihoodFunction:
+        extras = ["past"] if self.process else []
+        arguments = named_arguments(function, "likelihood", self._names, extras)
+        if self.process and "past" not in arguments:
+            raise ModelError(
+                "With process=, the likelihood must take `past`, and return the distribution of "
+                "the next outcome given it. If looks are independent, leave process= out."
+            )
+
+        def traced(history: History | None) -> LikelihoodFunction:
+            compiled = TracedFunction(
+                function, "likelihood", arguments, self.inputs, self.space, history
+            )
+            return LikelihoodFunction(compiled, self.inputs, self.space)
+
+        found = with_own_past(traced) if self.process else traced(None)
+        self._traced.append(found.traced)
+        return found
+
+    def _check_process(self, process: Any, has_likelihood: bool) -> None:
+        time = self.space.variables.get(process) if isinstance(process, str) else None
+        if time is None or time.shape or (isinstance(time, Choice) and not time.numeric):
+            raise ModelError(
+                f"process={process!r} cannot be used. Give the name of a design variable that is "
+                f"one number, from {list(self.space.variables)}."
+            )
+        if self.latent.dimension:
+            raise ModelError(
+                "process= and latent= cannot be combined: one realisation draws nothing afresh. "
+                "Move the latents to the prior, and leave them out of target=."
+            )
+        if not has_likelihood and (self.summary or self.space.size > 1):
+            raise ModelError(
+                "With process=, a simulator returns one path for a vector of times, so it can have "
+                "no summary= and no other design variable. Summarise each look inside it."
+            )
 
 
 def _check_unique(names: list[Any]) -> None:

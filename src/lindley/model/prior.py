@@ -1,6 +1,8 @@
 """The joint prior over all parameters."""
 
-from collections.abc import Mapping
+import copy
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +12,7 @@ import numpyro.distributions as dist
 
 from lindley.arrays import Array
 from lindley.errors import ModelError
+from lindley.model.draws import Draws
 from lindley.model.layout import Layout
 from lindley.model.marginals import Marginals, NumPyroMarginals, SciPyMarginal
 
@@ -26,29 +29,51 @@ class Points(NamedTuple):
 
 
 class Prior:
-    """Independent named parameters, each a scalar or an array."""
+    """Named parameters, each a scalar or an array, in independent parts."""
 
-    def __init__(self, priors: Mapping[str, Any]) -> None:
-        if not isinstance(priors, Mapping) or not priors:
+    shares: Array | None = None
+    """Of competing models. The first parameter is then the index of the true one."""
+
+    def __init__(self, priors: Mapping[str, Any] | Draws) -> None:
+        if isinstance(priors, Draws):
+            self._assemble([priors], priors.layout.shapes)
+            return
+        if not isinstance(priors, Mapping):
             raise ModelError(
                 f"The prior is {priors!r}. Give a dict such as {{'rate': dist.LogNormal(0, 1)}}."
             )
-        known = {name: _recognised(name, prior) for name, prior in priors.items()}
+        known = {name: recognised(name, prior) for name, prior in priors.items()}
         numpyro = {
             name: each for name, each in known.items() if isinstance(each, dist.Distribution)
         }
-        self._parts: list[Marginals] = [NumPyroMarginals(numpyro)] if numpyro else []
-        self._parts += [SciPyMarginal(name, known[name]) for name in known if name not in numpyro]
-        shapes = {name: shape for part in self._parts for name, shape in part.layout.shapes.items()}
-        self.layout = Layout(
-            {name: shapes[name] for name in priors},
-            frozenset().union(*(part.layout.integers for part in self._parts)),
+        parts: list[Marginals] = [NumPyroMarginals(numpyro)] if numpyro else []
+        parts += [SciPyMarginal(name, known[name]) for name in known if name not in numpyro]
+        self._assemble(parts, priors)
+
+    @staticmethod
+    def of_competitors(members: Mapping[str, "Prior"], shares: Array) -> "Prior":
+        joint, parts = Prior({}), list[Marginals]([_Index(shares)])
+        parts += [_Member(name, each) for name, each in members.items() if each.dimension]
+        joint._assemble(parts, [name for part in parts for name in part.layout.shapes])
+        joint.shares = shares
+        return joint
+
+    def given(self, index: int) -> "Prior":
+        """With one competing model known to be true."""
+        pinned = copy.copy(self)
+        pinned._parts = [_Index(np.eye(index + 1)[index]), *self._parts[1:]]
+        pinned.shares = None
+        return pinned
+
+    def _assemble(self, parts: list[Marginals], names: Iterable[str]) -> None:
+        self._parts, stored = (
+            parts,
+            reduce(Layout.joined, [part.layout for part in parts], Layout({})),
         )
-        self.dimension = sum(part.dimension for part in self._parts)
-        self.discrete = np.concatenate([part.discrete for part in self._parts])  # by coordinate
-        self._order = self.layout.pack(Layout(shapes).split(np.arange(self.layout.size))).astype(
-            int
-        )
+        self.layout = Layout({name: stored.shapes[name] for name in names}, stored.integers)
+        self.dimension = sum(part.dimension for part in parts)
+        self.discrete = np.concatenate([np.empty(0, bool), *(part.discrete for part in parts)])
+        self._order = self.layout.pack(stored.split(np.arange(stored.size))).astype(int)
 
     def draw(self, rng: np.random.Generator, count: int) -> Points:
         points = self.at(np.concatenate([part.draw(rng, count) for part in self._parts], axis=1))
@@ -74,7 +99,44 @@ class Prior:
         return jnp.concatenate(parts)[self._order]
 
 
-def _recognised(name: str, prior: Any) -> Any:
+class _Index:
+    """Which competing model is true."""
+
+    layout, dimension, discrete = Layout({"model": ()}, frozenset(["model"])), 1, np.ones(1, bool)
+
+    def __init__(self, shares: Array) -> None:
+        self._shares = shares
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return rng.choice(len(self._shares), (count, 1), p=self._shares) + rng.random((count, 1))
+
+    def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
+        index = np.floor(coordinates)
+        with np.errstate(divide="ignore"):
+            return index, np.log((index == np.arange(len(self._shares))) @ self._shares)
+
+    def values(self, coordinates: jax.Array) -> jax.Array:
+        return jnp.floor(coordinates)
+
+
+class _Member:
+    """The parameters of one competing model."""
+
+    def __init__(self, name: str, prior: Prior) -> None:
+        self.layout, self._prior = prior.layout.prefixed(f"{name}."), prior
+        self.dimension, self.discrete = prior.dimension, prior.discrete
+
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return self._prior.draw(rng, count).coordinates
+
+    def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
+        return self._prior.at(coordinates)[1:]
+
+    def values(self, coordinates: jax.Array) -> jax.Array:
+        return self._prior.values(coordinates)
+
+
+def recognised(name: str, prior: Any) -> Any:
     kind = type(prior).__name__
     if isinstance(prior, dist.Delta | dist.ImproperUniform):
         raise ModelError(

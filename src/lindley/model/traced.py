@@ -12,6 +12,7 @@ import numpy as np
 
 from lindley.errors import DesignError, LindleyError, ModelError
 from lindley.model.layout import Layout
+from lindley.model.process import History
 from lindley.model.space import DesignSpace
 from lindley.model.variables import Choice
 
@@ -31,7 +32,9 @@ class TracedFunction:
         arguments: tuple[str, ...],
         parameters: Layout,
         space: DesignSpace,
+        history: History | None = None,
     ) -> None:
+        self._history, self.design_size = history, space.size + (history.size if history else 0)
         self._function, self._role, self._arguments = function, role, arguments
         self._parameters, self._space = parameters, space
         choices = {
@@ -60,6 +63,8 @@ class TracedFunction:
     ) -> Any:
         """As `apply`, but `use` gets the function of the parameters, to call as it likes."""
         named = self._space.layout.unpack(design) | extras
+        if self._history:
+            named["past"] = self._history.unpack(design[self._space.size :])
 
         def branch(labels: dict[str, Any]) -> Any:
             def function(parameters: jax.Array) -> Any:
@@ -86,7 +91,7 @@ class TracedFunction:
 
         try:
             with jax.enable_x64(True):
-                jax.eval_shape(trace, np.zeros(self._parameters.size), np.zeros(self._space.size))
+                jax.eval_shape(trace, np.zeros(self._parameters.size), np.zeros(self.design_size))
         except LindleyError:
             raise
         except Exception as error:

@@ -4,7 +4,7 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from numbers import Real as RealNumber
 from typing import Any, final
@@ -99,7 +99,7 @@ class Integer(Variable):
 
     low: int
     high: int
-    shape = ()
+    shape: Shape = field(default=(), kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         _check_range("Integer", self.low, self.high, None)
@@ -117,12 +117,12 @@ class Integer(Variable):
 
     def encode(self, name: str, value: Any) -> Array:
         array = super().encode(name, value)
-        if array % 1:
+        if (array % 1).any():
             raise DesignError(f"The design variable '{name}' is {value!r}. Give a whole number.")
         return array
 
-    def decode(self, array: Array) -> int:
-        return int(array)
+    def decode(self, array: Array) -> Any:
+        return plain(array.astype(int))
 
 
 @final

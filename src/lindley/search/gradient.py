@@ -35,7 +35,8 @@ class Gradient:
     def maximize(self, rng: np.random.Generator, landscape: Landscape) -> Array:
         if not (slopes := landscape.slopes()):
             raise OptionError(
-                "search='gradient' needs utility='information', a built-in estimator, and either "
+                "search='gradient' needs utility='information', no target or cost, a built-in "
+                "estimator, and either "
                 "a likelihood that JAX can differentiate (no while loop or callback) or "
                 "surrogate='neural' or 'ratio'. Use search='auto', 'bayesian', 'grid' or 'random'."
             )

@@ -39,7 +39,7 @@ class Grid:
         points = np.array(list(itertools.product(*axes)))
         allowed = points[landscape.feasible.allows(points)]
         if not len(allowed):
-            landscape.canonical(points[:1])  # refuses a feasible set that is empty
+            landscape.feasible.check_not_empty()
             raise OptionError(f"The constraint allows no point of {self}. Give it more points.")
         return _best(landscape, landscape.canonical(allowed))
 

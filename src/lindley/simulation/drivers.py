@@ -10,12 +10,15 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.compiled import as_key, compiled, in_chunks
 from lindley.errors import SimulatorError
+from lindley.model.competing import member_columns
 from lindley.model.likelihood import Likelihood
 from lindley.model.model import Model
 from lindley.model.outcomes import named
 from lindley.model.traced import TracedFunction
+from lindley.seeds import stream
 
 _JAX_CHUNK = 256
+_LATENT_BLOCK = 1024
 
 
 class Batch(NamedTuple):
@@ -39,11 +42,51 @@ class Stacked(NamedTuple):
 
 def drive(model: Model, batch: Batch) -> Iterator[Any]:
     """In order: the result of one run, a `Stacked` of several, or the exception that one raised."""
+    if model.members:
+        return _competing(model, batch)
+    if model.latent.dimension:
+        batch = batch._replace(parameters=np.hstack([batch.parameters, _latents(model, batch)]))
     if model.simulator is None or model.jax_simulator is not None:
         return _compiled(model, batch)
     if model.vectorized:
         return _vectorised(model, model.simulator, batch)
     return _one_by_one(model, model.simulator, batch)
+
+
+def singly(results: Iterator[Any]) -> Iterator[Any]:
+    """What `drive` gives, run by run."""
+    for result in results:
+        if not isinstance(result, Stacked):
+            yield result
+            continue
+        for row in range(result.length):
+            parts = {name: value[row] for name, value in result.results.items()}
+            yield parts["y"] if list(parts) == ["y"] else parts
+
+
+def _competing(model: Model, batch: Batch) -> Iterator[Any]:
+    indices, streams = batch.parameters[:, 0].astype(int), {}
+    for index, (member, columns) in enumerate(
+        zip(model.members.values(), member_columns(model), strict=True)
+    ):
+        if (rows := indices == index).any():
+            key = batch.key + np.uint64(index)
+            theirs = Batch(
+                batch.parameters[rows, slice(*columns)], batch.designs[rows], key, batch.first
+            )
+            streams[index] = singly(drive(member, theirs))
+    return (next(streams[index]) for index in indices)
+
+
+def _latents(model: Model, batch: Batch) -> Array:
+    """Drawn in fixed blocks, so that a run's own depend on its position alone."""
+    start, skipped = divmod(batch.first, _LATENT_BLOCK)
+    blocks = range(start, -(-(batch.first + len(batch.designs)) // _LATENT_BLOCK))
+    drawn = [
+        model.latent.draw(stream(int(batch.key[0]), "latent", each), _LATENT_BLOCK).values
+        for each in blocks
+    ]
+    return np.vstack(drawn)[skipped : skipped + len(batch.designs)]
 
 
 def _generator(batch: Batch) -> np.random.Generator:
@@ -54,7 +97,7 @@ def _one_by_one(model: Model, simulator: Callable[..., Any], batch: Batch) -> It
     wanted, count = model.simulator_arguments, len(batch.designs)
     columns = {
         name: column.tolist() if column.ndim == 1 else list(column.copy())
-        for name, column in model.prior.layout.unpack(batch.parameters).items()
+        for name, column in model.inputs.unpack(batch.parameters).items()
     }
     for name, column in model.space.layout.split(batch.designs).items():
         columns[name] = [model.space.variables[name].decode(value) for value in column]
@@ -73,7 +116,7 @@ def _one_by_one(model: Model, simulator: Callable[..., Any], batch: Batch) -> It
 
 def _vectorised(model: Model, simulator: Callable[..., Any], batch: Batch) -> Iterator[Any]:
     count = len(batch.designs)
-    given = model.prior.layout.unpack(batch.parameters.copy())
+    given = model.inputs.unpack(batch.parameters.copy())
     given |= model.space.decode_many(batch.designs, (count,))
     given["rng"] = _generator(batch)
     try:
@@ -95,7 +138,7 @@ def _vectorised(model: Model, simulator: Callable[..., Any], batch: Batch) -> It
 
 
 def _compiled(model: Model, batch: Batch) -> Iterator[Any]:
-    source, count = model.jax_simulator or model.likelihood, len(batch.designs)
+    source, count = model.jax_simulator or model.full_likelihood, len(batch.designs)
     program = partial(_program(source), batch.key.astype(np.uint32))
     indices = batch.first + np.arange(count)
     results = in_chunks(program, _JAX_CHUNK, indices, batch.parameters, batch.designs)

@@ -1,6 +1,6 @@
 """Turn whatever a simulator returns into rows of numbers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from lindley.model.layout import Layout, describe, numbers
 from lindley.model.model import Model
 from lindley.model.outcomes import Failed, Outcome, as_outcome, flattened, named
 from lindley.seeds import stream
-from lindley.simulation.drivers import Batch, Stacked, drive
+from lindley.simulation.drivers import Batch, Stacked, drive, singly
 from lindley.simulation.runs import Runs
 
 PILOT = 32
@@ -49,7 +49,7 @@ def run(
 def run_once(model: Model, parameters: Array, design: Array, seed: int) -> Any:
     """The raw result of one run, as a real experiment would give it: before any summary."""
     key = stream(seed, "once").integers(2**63, size=2, dtype=np.uint64)
-    (result,) = _singly(drive(model, Batch(parameters[None], design[None], key, 0)))
+    (result,) = singly(drive(model, Batch(parameters[None], design[None], key, 0)))
     if isinstance(result, Exception):
         raise SimulatorError(f"The simulator raised {_message(result)}. Correct it.") from result
     return result
@@ -86,7 +86,7 @@ def _collect(model: Model, batch: Batch, layout: Layout | None) -> tuple[Runs, E
     blocks: list[tuple[int, Array]] = []
     last, row = None, 0
     results = drive(model, batch)
-    for result in _singly(results) if model.summary else results:
+    for result in singly(results) if model.summary else results:
         try:
             if isinstance(result, Exception):
                 errors[row], last = _message(result), result
@@ -124,16 +124,6 @@ def _layout_of(outcome: Mapping[str, Array]) -> Layout:
     if layout.size == 0:
         raise OutcomeError("The outcome is empty. Return at least one number.")
     return layout
-
-
-def _singly(results: Iterator[Any]) -> Iterator[Any]:
-    for result in results:
-        if not isinstance(result, Stacked):
-            yield result
-            continue
-        for row in range(result.length):
-            parts = {name: value[row] for name, value in result.results.items()}
-            yield parts["y"] if list(parts) == ["y"] else parts
 
 
 def _is_failure(part: Any) -> bool:

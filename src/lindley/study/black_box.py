@@ -9,7 +9,7 @@ from lindley.arrays import Array
 from lindley.errors import DesignError, OutcomeError, SimulatorError
 from lindley.model.layout import Layout
 from lindley.model.model import Model
-from lindley.model.outcomes import Failed, flattened
+from lindley.model.outcomes import Failed, Mark, flattened, is_marked, marked_row, named
 from lindley.seeds import stream
 from lindley.simulation.runner import PILOT, features, run
 from lindley.simulation.runs import Runs
@@ -65,7 +65,7 @@ class BlackBox:
 
     def vet(self, new: Observation, layout: Layout) -> None:
         """A mistyped design could crash every later round, so it is tried before it is stored."""
-        model, (designs, _) = self._model, self.rows(new, layout)
+        model, (designs, _, _) = self._model, self.rows(new, layout)
         barred = ~model.feasible.allows(model.space.to_unit(designs))
         if (outside := self.unexplored(designs, None) | barred).any():
             parameters = model.prior.draw(stream(self._seed, "trial"), allocation.TRIAL_RUNS).values
@@ -78,18 +78,30 @@ class BlackBox:
                     f"space, and cannot be simulated. {error}"
                 ) from error
 
-    def rows(self, observation: Observation, layout: Layout) -> tuple[Array, Array]:
-        """An observation's designs, and its outcomes as the simulator's runs hold them."""
-        designs, outcomes = observation.design_rows(self._model), []
-        for design, result in zip(designs, observation.results(), strict=True):
-            outcome = features(self._model, result, design)
-            if outcome is Failed and result is not Failed and not self._model.summary:
+    def rows(self, observation: Observation, layout: Layout) -> tuple[Array, Array, Array]:
+        """An observation's designs, its outcomes as the simulator's runs hold them, and marks."""
+        designs, rows = observation.design_rows(self._model), []
+        for design, result, owner in zip(
+            designs, observation.results(), observation.owners, strict=True
+        ):
+            if self._model.summary and any(map(is_marked, named(result).values())):
                 raise OutcomeError(
-                    f"The outcome {observation} is partly NaN or infinite. Tell every number, or "
-                    "ly.Failed if the experiment gave no result."
+                    f"The outcome {owner} is partial or censored, and the summary cannot tell what "
+                    "that does to its features. Tell NaN where the simulator would give NaN, or "
+                    "leave summary= out."
                 )
-            outcomes.append(flattened(outcome, layout))
-        return designs, np.array(outcomes)
+            if self._model.summary:
+                row = flattened(features(self._model, result, design), layout)
+                rows.append(np.append(row, np.full(layout.size, Mark.EXACT)))
+                continue
+            rows.append(marked_row(result, layout))
+            if result is not Failed and not np.isfinite(rows[-1]).all():
+                raise OutcomeError(
+                    f"The outcome {owner} is partly NaN or infinite. Tell None for a number that "
+                    "is missing, or ly.Failed if the experiment gave no result."
+                )
+        outcomes, marks = np.hsplit(np.array(rows), 2)
+        return designs, outcomes, marks
 
     def _pilot_inputs(self) -> tuple[Array, Array]:
         return self.prior_inputs(stream(self._seed, "pilot"), 0, PILOT)

@@ -11,138 +11,224 @@ from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.scouts import Scouts, watched
 from lindley.belief.tempering import Unreachable
 from lindley.belief.updating import update
+from lindley.diagnostics.misfit import Checkable
 from lindley.errors import OutcomeError
 from lindley.model.experiment import Experiment
-from lindley.model.likelihood import Likelihood
 from lindley.model.model import Model
-from lindley.model.outcomes import as_outcome, flattened
-from lindley.study import archive
+from lindley.model.outcomes import Mark, marked_row
+from lindley.model.process import Chained, History
 from lindley.study.options import Options
 from lindley.study.record import Observation
-from lindley.study.scored import Scored
+from lindley.study.scored import Members, Scored
 from lindley.study.store import Store
 
 _PARTICLES = 8192
 _CACHE = "exact-1"  # the number goes up whenever `_Snapshot` changes shape
 _SAVE_EVERY = 16
+_LOT = 16  # rows of a long list that are taken in at once, at the least
 
 
 class _Snapshot(NamedTuple):
     taken: int  # observations
     belief: Belief
     scouts: Scouts
-    designs: Array
+
+
+class _Rows(NamedTuple):
+    """One for each single experiment."""
+
+    designs: Array  # under a process, each is followed by its history
     outcomes: Array
+    marks: Array
+    floors: Array  # see `RecordLikelihood`
+
+    def joined(self, other: "_Rows") -> "_Rows":
+        return _Rows(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def take(self, index: Array | slice) -> "_Rows":
+        return _Rows(*(field[index] for field in self))
 
 
 @final
 class Exact(Scored):
     def __init__(
-        self, model: Model, likelihood: Likelihood, options: Options, store: Store | None
+        self, model: Model, likelihood: Experiment, options: Options, store: Store | None
     ) -> None:
         super().__init__(model, options, store)
-        self._experiment, self._layout = likelihood, likelihood.function.outcomes
+        self._experiment, self._layout = likelihood, model.outcomes
+        self._history = History(model.outcomes) if model.process else None
         self._present: _Snapshot | None = None
-        self._vetted: tuple[Observation, _Snapshot] | None = None
+        blank = np.empty((0, model.outcomes.size))
+        width = model.space.size + (self._history.size if self._history else 0)
+        self._told = _Rows(np.empty((0, width)), blank, blank, np.empty(0))
+        self._vetted: tuple[Observation, _Snapshot, _Rows] | None = None
 
     def follow(self, record: Sequence[Observation]) -> None:
         if self._present is None:
-            self._present = self._restored(record)
+            self._restore(record)
         for observation in record[self._state.taken :]:
-            before = self._state
-            if (
-                self._vetted
-                and self._vetted[0] is observation
-                and self._vetted[1].taken == before.taken + 1
-            ):
-                after = self._vetted[1]
-            else:
-                after = self._after(observation)
-            self._present = after
+            before, vetted = self._state, self._vetted
+            if not (vetted and vetted[0] == observation and vetted[1].taken == before.taken + 1):
+                vetted = observation, *self._after(observation)
+            _, self._present, self._told = vetted
             # Reweighting is quick to replay, so particles are saved mainly when they have moved.
-            moved = after.belief.points is not before.belief.points
-            if self._store and (moved or after.taken % _SAVE_EVERY == 1):
-                self._store.cache(_CACHE, archive.dumps(after))
+            moved = not np.array_equal(
+                vetted[1].belief.points.log_prior, before.belief.points.log_prior
+            )
+            if moved or vetted[1].taken % _SAVE_EVERY == 1 or observation.parts:
+                self._save(_CACHE, self._present)
 
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
         self.follow(record)
-        self._vetted = new, self._after(new)
+        self._vetted = new, *self._after(new)
+
+    def vet_correction(self, record: Sequence[Observation], new: Observation) -> None:
+        Exact(self.model, self._experiment, self.options, None).follow(record)
 
     def prepare(self) -> None:
-        blank = np.zeros((1, self.model.space.size)), np.zeros((1, self._layout.size))
-        RecordLikelihood(self._experiment, *blank)(self.belief().points.values[:1])
+        blank = (np.zeros((1, *field.shape[1:])) for field in self._told)
+        self._likelihood(_Rows(*blank))(self.belief().points.values[:1])
 
     def belief(self) -> Belief:
         return self._state.belief
 
     def likelihood(self) -> RecordLikelihood:
-        return RecordLikelihood(self._experiment, self._state.designs, self._state.outcomes)
+        return self._likelihood(self._told)
 
-    def members(self) -> tuple[Sequence[Experiment], int]:
-        return [self._experiment], self._layout.size
+    def members(self, copies: int) -> Members:
+        if self._history is None:
+            return Members([self._experiment], self._layout.size).repeated(copies)
+        history = self._past(self._history, self._told)
+        return Members(
+            [Chained(self._experiment, history, copies, self.model.time_column)],
+            self._layout.size * copies,
+        )
 
     @property
     def told_designs(self) -> Array:
-        return self._state.designs
+        return self._told.designs[:, : self.model.space.size]
 
     @property
     def _state(self) -> _Snapshot:
         if self._present is None:
-            belief = self._prior_belief(_PARTICLES)
-            self._present = _Snapshot(0, belief, Scouts.of(belief), *self._rows([]))
+            # Where each score is an integral, a quarter of the particles still do well.
+            belief = self._prior_belief(_PARTICLES // (4 if self._experiment.cost > 16 else 1))
+            self._present = _Snapshot(0, belief, Scouts.of(belief))
         return self._present
 
-    def _after(self, observation: Observation) -> _Snapshot:
-        state, (designs, outcomes) = self._state, self._rows([observation])
-        new = RecordLikelihood(self._experiment, designs, outcomes)
-        rng = self._stream("tell", state.taken)
-        try:
-            belief = update(rng, state.belief, self.model.prior, self.likelihood(), new)
-        except Unreachable:
-            raise OutcomeError(
-                f"The outcome {observation} is impossible under the likelihood, or as good as "
-                "impossible, given the prior and the earlier observations. Check the value and its "
-                "units; if it is right, widen the prior or allow for more noise."
-            ) from None
-        told = np.vstack([state.designs, designs]), np.vstack([state.outcomes, outcomes])
-        moved = belief.points is not state.belief.points
-        scouts = state.scouts.joined(rng, state.belief) if moved else state.scouts
-        record = RecordLikelihood(self._experiment, *told)
-        scouts, belief = watched(rng, scouts, belief, self.model.prior, record, new)
-        return _Snapshot(state.taken + 1, belief, scouts, *told)
+    def _checkable(self) -> list[Checkable]:
+        whole = np.flatnonzero(~self._told.marks.any(axis=1))
+        return [
+            Checkable(
+                self._experiment, self._told.designs[whole], self._told.outcomes[whole], whole
+            )
+        ]
 
-    def _rows(self, record: Sequence[Observation]) -> tuple[Array, Array]:
-        designs, outcomes = (
-            [np.empty((0, self.model.space.size))],
-            [np.empty((0, self._layout.size))],
+    def _likelihood(self, rows: _Rows) -> RecordLikelihood:
+        marked = np.asarray(rows.marks.any(axis=1))
+        whole, rest = rows.take(~marked), None
+        if marked.any():
+            rest = RecordLikelihood(
+                self._experiment,
+                rows.designs[marked],
+                np.hstack([rows.outcomes, rows.marks])[marked],
+            )
+        floors = whole.floors if self.options.outliers else None
+        return RecordLikelihood(self._experiment, whole.designs, whole.outcomes, floors, rest)
+
+    def _after(self, observation: Observation) -> tuple[_Snapshot, _Rows]:
+        (taken, belief, scouts), prior = self._state, self.model.prior
+        rng, rows = self._stream("tell", taken), self._with(self._told, observation)
+        first = done = len(self._told.designs)
+        largest = len(rows.designs)
+        while done < len(rows.designs):
+            # Moves score all rows so far, so a long list goes in lots that grow with the record.
+            stop = min(done + min(max(_LOT, done // 2), largest), len(rows.designs))
+            earlier, new = (
+                self._likelihood(rows.take(part)) for part in (slice(done), slice(done, stop))
+            )
+            try:
+                after = update(rng, belief, prior, earlier, new)
+            except Unreachable:
+                if observation.owners[done - first] is observation.owners[stop - 1 - first]:
+                    raise _impossible(observation.owners[done - first]) from None
+                largest = (stop - done) // 2
+                continue
+            moved = not np.array_equal(after.points.log_prior, belief.points.log_prior)
+            scouts = scouts.joined(rng, belief) if moved else scouts
+            scouts, belief = watched(
+                rng, scouts, after, prior, self._likelihood(rows.take(slice(stop))), new
+            )
+            done = stop
+        return _Snapshot(taken + 1, belief, scouts), rows
+
+    def _with(self, earlier: _Rows, observation: Observation) -> _Rows:
+        designs = observation.design_rows(self.model)
+        outcomes, marks = np.hsplit(
+            np.array([marked_row(y, self._layout) for y in observation.results()]), 2
         )
-        for observation in record:
-            rows = np.array([flattened(as_outcome(y), self._layout) for y in observation.results()])
-            if not np.isfinite(rows).all():
-                raise OutcomeError(
-                    f"The outcome {observation} is not finite, and a likelihood gives only "
-                    "numbers. Tell the measured values, or model failure as an outcome of 0 or 1."
-                )
-            designs.append(observation.design_rows(self.model))
-            outcomes.append(rows)
-        return np.vstack(designs), np.vstack(outcomes)
+        if not (finite := np.isfinite(outcomes).all(axis=1)).all():
+            raise OutcomeError(
+                f"The outcome {observation.owners[finite.argmin()]} is not finite, and a "
+                "likelihood gives only numbers. Tell None for a missing one, or model failure as "
+                "0 or 1."
+            )
+        for pattern in np.unique(marks[marks.any(axis=1)], axis=0):
+            self._experiment.check_marks(pattern)
+        if self._history:
+            check_whole_looks(marks)
+            times = np.append(
+                earlier.designs[:, self.model.time_column], designs[:, self.model.time_column]
+            )
+            seen, counts = (
+                np.vstack([earlier.outcomes, outcomes]),
+                range(len(earlier.designs), len(times)),
+            )
+            designs = np.hstack(
+                [designs, [self._history.pack(times[:n], seen[:n]) for n in counts]]
+            )
+        floors = self._floors(self._experiment, designs)
+        return earlier.joined(
+            _Rows(designs, outcomes, marks, np.zeros(len(designs)) if floors is None else floors)
+        )
 
-    def _restored(self, record: Sequence[Observation]) -> _Snapshot | None:
+    def _past(self, history: History, rows: _Rows) -> Array:
+        return history.pack(rows.designs[:, self.model.time_column], rows.outcomes)
+
+    def _restore(self, record: Sequence[Observation]) -> None:
         """The saved particles, if the model still gives them the values and densities it did."""
         saved = self._cached(_CACHE, _Snapshot)
-        if not self._store or saved is None or saved.taken > len(record):
-            return None
-        designs, outcomes = self._rows(record[: saved.taken])
-        probes = np.flatnonzero(np.isfinite(saved.belief.log_weights))[:2048]
+        if not self._store or saved is None or not 0 < saved.taken <= len(record):
+            return
+        rows = self._with(self._told, Observation.together(record[: saved.taken]))
+        probes = np.flatnonzero(np.isfinite(saved.belief.log_weights))
+        probes = probes[:: -(-len(probes) // 2048)]
         points = saved.belief.points.take(probes)
         if points.coordinates.shape[1] == self.model.prior.dimension:
             now = self.model.prior.at(points.coordinates)
-            scores = RecordLikelihood(self._experiment, designs, outcomes)(now.values)
+            scores = self._likelihood(rows)(now.values)
             pairs = [*zip(now, points, strict=True), (scores, saved.belief.log_likelihood[probes])]
             if all(
                 a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=1e-6) for a, b in pairs
             ):
-                return saved._replace(designs=designs, outcomes=outcomes)
-        self._store.forget(_CACHE)
+                self._present, self._told = saved, rows
+                return
+        self._store.forget(self._cache_name(_CACHE))
         self._notice_change()
-        return None
+
+
+def check_whole_looks(marks: Array) -> None:
+    if (marks != Mark.EXACT).any():
+        raise OutcomeError(
+            "With process=, later looks are conditioned on this one, so it cannot be partial or "
+            "censored. Tell every number; where there is a detection limit, put it in the model "
+            "and tell the limit."
+        )
+
+
+def _impossible(observation: Observation) -> OutcomeError:
+    return OutcomeError(
+        f"The outcome {observation} is impossible under the likelihood, or as good as impossible, "
+        "given the prior and the earlier observations. Check the value and its units; if it is "
+        "right, widen the prior or allow for more noise."
+    )

@@ -40,6 +40,7 @@ class Inference(ABC):
 
     def __init__(self, model: Model, options: Options, store: Store | None) -> None:
         self.model, self.options = model, options
+        self.corrections = 0  # of the record that it follows
         self._store = store if store and store.path else None
         self._notices: list[Finding] = []
 
@@ -50,6 +51,10 @@ class Inference(ABC):
     @abstractmethod
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
         """Raise if `new` may not join `record`. Nothing that shows changes."""
+
+    def vet_correction(self, record: Sequence[Observation], new: Observation) -> None:
+        """As `vet`, for a record that holds `new` in place of another."""
+        self.vet([], new)
 
     @abstractmethod
     def belief(self) -> Belief: ...
@@ -86,17 +91,25 @@ class Inference(ABC):
         """Compile what the next `tell` needs, so that only the first round pays for compiling."""
         return
 
-    def findings(self) -> list[Finding]:
+    def findings(self, record: Sequence[Observation]) -> list[Finding]:
         return list(self._notices)
 
     def posterior(self) -> Posterior:
         belief = self.belief()
-        values, draw = belief.points.values, self._drawing(belief)
-        return Posterior(self.model.prior.layout, values, belief.weights, draw, self.options.seed)
+        return Posterior(self.model, belief, self._drawing(belief), self.options.seed)
+
+    def _cache_name(self, name: str) -> str:
+        """A belief from before a correction, or with other outliers, must not be reused."""
+        details = {"corrections": self.corrections, "outliers": self.options.outliers}
+        return name + "".join(f" {key}={value}" for key, value in details.items() if value)
+
+    def _save(self, name: str, snapshot: object) -> None:
+        if self._store:
+            self._store.cache(self._cache_name(name), archive.dumps(snapshot))
 
     def _cached(self, name: str, kind: type[Snapshot]) -> Snapshot | None:
         """What was saved under `name`. One that cannot be read is worked out again."""
-        if self._store and (data := self._store.cached(name)):
+        if self._store and (data := self._store.cached(self._cache_name(name))):
             with suppress(KeyError, ValueError, BadZipFile):
                 return archive.loads(data, kind)
         return None

@@ -6,11 +6,13 @@ from numbers import Real
 from typing import Any
 
 from lindley import estimators
-from lindley.errors import OptionError
+from lindley.arrays import Array
+from lindley.errors import ModelError, OptionError
 from lindley.estimators import needs
 from lindley.estimators.method import Method
 from lindley.estimators.utility import MAX_PARAMETERS, Precision, Utility, Variance
 from lindley.model.model import Model
+from lindley.model.target import MAX_PREDICTIONS, Prediction, Target
 from lindley.search import Auto, Bayesian, Gradient, Grid, Random, Search
 from lindley.seeds import checked_seed
 from lindley.surrogates import ABC, LFIRE, Neural, Pointwise, Ratio, Surrogate, Synthetic, Trained
@@ -20,7 +22,7 @@ MAX_TOGETHER = 64
 """The most experiments that `horizon` and `ask_batch` plan together."""
 
 _WORK = {"realtime": 0.25, "standard": 1.0, "thorough": 4.0}
-_UTILITIES = {"information": None, "precision": Precision(), "variance": Variance()}
+_UTILITIES = {"information": None, "precision": Precision, "variance": Variance}
 _ESTIMATORS = {"auto": estimators.Auto} | {
     method.name: method
     for method in vars(estimators).values()
@@ -38,6 +40,8 @@ _SURROGATES = {"neural": Neural, "ratio": Ratio, "lfire": LFIRE, "synthetic": Sy
 
 @dataclass(frozen=True)
 class Options:
+    target: Target | None  # None: all parameters
+    predictions: Array | None  # the designs whose outcomes are the target
     utility: Utility | None  # None: information
     estimator: estimators.Estimator
     surrogate: Surrogate | None  # None: use the likelihood itself
@@ -45,67 +49,130 @@ class Options:
     search: Search
     horizon: int | None
     budget: int | None
+    outliers: float
     work: float  # a multiplier for sample sizes
     seed: int
 
     @staticmethod
     def resolve(
         model: Model,
-        utility: Any,
-        estimator: Any,
-        surrogate: Any,
-        budget: Any,
-        effort: Any,
-        seed: Any,
+        *,
+        target: Any = None,
+        utility: Any = "information",
+        estimator: Any = "auto",
+        surrogate: Any = "auto",
         search: Any = "auto",
         horizon: Any = None,
+        budget: Any = None,
+        outliers: Any = 0,
+        effort: Any = "standard",
+        seed: Any = 0,
     ) -> "Options":
         """Check what a user gave, and turn names into methods."""
         if not isinstance(model, Model):
             raise OptionError(f"The model is {model!r}. Give an ly.Model.")
+        if not model.prior.dimension:
+            raise ModelError(
+                "The prior is empty, so there is nothing to learn. Give a dict such as "
+                "{'rate': dist.LogNormal(0, 1)}, or make the model one of ly.Competing."
+            )
         if is_default := surrogate == "auto":
             surrogate = Neural() if model.likelihood is None else None
         else:
             surrogate = _method("surrogate", surrogate, _SURROGATES, Surrogate)
-        if isinstance(surrogate, Pointwise):
-            if estimator != "auto":
-                raise OptionError(
-                    f"The {surrogate.name} surrogate scores only its own particles, so it brings "
-                    "its own estimator. Leave estimator= out, or use surrogate='neural'."
-                )
-            if search == "gradient" or isinstance(search, Gradient):
-                raise OptionError(
-                    f"The {surrogate.name} surrogate is fitted afresh at each design, so it has no "
-                    "gradient. Use search='bayesian', or surrogate='neural' or 'ratio'."
-                )
-            # Each evaluation costs many runs, so the search must make do with few.
-            search = Bayesian() if search == "auto" else search
-        if _named("utility", utility, _UTILITIES) and model.prior.layout.size > MAX_PARAMETERS:
-            raise OptionError(
-                f"utility={utility!r} takes at most {MAX_PARAMETERS} parameters, and the model has "
-                f"{model.prior.layout.size}. Use utility='information'."
-            )
-        if utility == "precision" and model.prior.dimension < model.prior.layout.size:
-            raise OptionError(
-                "utility='precision' is infinite here: some parameters fix others, as shares that "
-                "sum to one do. Use utility='variance' or 'information'."
-            )
-        estimator = _method("estimator", estimator, _ESTIMATORS, estimators.Estimator)
-        if isinstance(estimator, Method):  # before any runs are spent
-            experiment = None if surrogate else model.likelihood
-            needs.check(estimator.name, experiment, model.prior, _UTILITIES[utility])
+        if isinstance(surrogate, Pointwise) and search == "auto":
+            search = Bayesian()  # each evaluation costs many runs
+        if not isinstance(outliers, Real) or not 0 <= float(outliers) <= 0.5:
+            raise OptionError(f"outliers={outliers!r} cannot be used. Give a share from 0 to 0.5.")
+
+        predictions = _predictions(model, target) if isinstance(target, Prediction) else None
+        target = Target.resolve(model, target) if predictions is None else None
+        kind = _named("utility", utility, _UTILITIES)
         most = MAX_NEURAL_BUDGET if isinstance(surrogate, Trained) else 10**15
-        return Options(
-            _UTILITIES[utility],
-            estimator,
+        options = Options(
+            target,
+            predictions,
+            kind and kind(target),
+            _method("estimator", estimator, _ESTIMATORS, estimators.Estimator),
             surrogate,
             is_default,
             _method("search", search, _SEARCHES, Search),
             None if horizon is None else counted("horizon", horizon, 1, MAX_TOGETHER),
             None if budget is None else counted("budget", budget, MIN_BUDGET, most),
+            float(outliers),
             _named("effort", effort, _WORK),
             checked_seed(seed),
         )
+        options._check_utility(model)
+        options._check_methods(model)  # before any runs are spent
+        return options
+
+    def _check_utility(self, model: Model) -> None:
+        if self.utility is None:
+            return
+        name, size = self.utility.name, (self.target or model.prior).layout.size
+        if self.predictions is not None or model.members:
+            raise OptionError(
+                f"utility={name!r} measures the spread of parameters, not of predictions or among "
+                "competing models. Use utility='information'."
+            )
+        if size > MAX_PARAMETERS:
+            raise OptionError(
+                f"utility={name!r} takes at most {MAX_PARAMETERS} parameters, and the model has "
+                f"{size}. Use utility='information', or name fewer with target=."
+            )
+        if name == "precision" and not self.target and model.prior.dimension < size:
+            raise OptionError(
+                "utility='precision' is infinite here: some parameters fix others, as shares that "
+                "sum to one do. Use utility='variance' or 'information'."
+            )
+
+    def _check_methods(self, model: Model) -> None:
+        surrogate, estimator = self.surrogate, self.estimator
+        if isinstance(surrogate, Pointwise):
+            barred = {
+                "estimator=": not isinstance(estimator, estimators.Auto),
+                "search='gradient', for which it has no gradient": isinstance(
+                    self.search, Gradient
+                ),
+                "ly.Competing": bool(model.members),
+                "target=": self.predictions is not None or bool(self.target and not self.utility),
+                "outliers=": bool(self.outliers),
+            }
+            if any(barred.values()):
+                raise OptionError(
+                    f"The {surrogate.name} surrogate scores only its own particles, afresh at each "
+                    f"design, so it brings its own estimator and cannot be used with "
+                    f"{max(barred, key=barred.__getitem__)}. Use surrogate='neural'."
+                )
+        if (
+            model.process
+            and surrogate
+            and (model.simulator is None or not isinstance(surrogate, Neural))
+        ):
+            raise OptionError(
+                "With process=, only surrogate='neural' conditions on earlier looks, and it "
+                "needs a simulator. Leave surrogate= out."
+            )
+        if isinstance(estimator, Method):
+            if self.target and estimator.name not in needs.FOR_TARGETS:
+                raise OptionError(
+                    f"estimator={estimator.name!r} fits a density of all parameters, so it cannot "
+                    f"single out a target. Here, use one of {list(needs.FOR_TARGETS)}."
+                )
+            needs.check(
+                estimator.name, None if surrogate else model.likelihood, model.prior, self.utility
+            )
+
+
+def _predictions(model: Model, prediction: Prediction) -> Array:
+    rows = model.single().design_rows(prediction.designs)
+    if len(rows) > MAX_PREDICTIONS:
+        raise OptionError(
+            f"The Prediction has {len(rows):,} designs, and the limit is {MAX_PREDICTIONS}. Give a "
+            "sample of them."
+        )
+    return rows
 
 
 def counted(option: str, value: Any, least: int, most: int) -> int:

@@ -1,25 +1,25 @@
 """Estimate and maximise the EIG under what a study knows."""
 
 import logging
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, final
 
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.errors import DesignError
 from lindley.estimators import Estimate
 from lindley.model.model import Model
 from lindley.search import Landscape
 from lindley.seeds import stream
 from lindley.study.exact import Exact
+from lindley.study.goal import Goal
 from lindley.study.inference import Inference
 from lindley.study.options import Options
 from lindley.study.simulated import Simulated
 from lindley.study.store import Store
+from lindley.study.watched import Watched
 from lindley.study.weighted import Weighted
-from lindley.surrogates import Pointwise
+from lindley.surrogates import Neural, Pointwise
 
 logger = logging.getLogger("lindley")
 
@@ -34,12 +34,14 @@ class Plan:
         eig: From fresh draws, so it is free of the luck that made the design win.
         evaluations: How many times the search scored a design.
         later: With a horizon, the designs that would follow if nothing were learnt meanwhile.
+        cost: Of the design, if the model has costs.
     """
 
     design: dict[str, Any]
     eig: Estimate
     evaluations: int
     later: list[dict[str, Any]]
+    cost: float | None = None
 
 
 def inference_for(
@@ -47,6 +49,8 @@ def inference_for(
 ) -> Inference:
     if isinstance(options.surrogate, Pointwise):
         return Weighted(model, options.surrogate, options, store, only)
+    if model.process and isinstance(options.surrogate, Neural):
+        return Watched(model, options.surrogate, options, store, only)
     if options.surrogate is not None:
         return Simulated(model, options.surrogate, options, store, only)
     if model.likelihood is None:
@@ -54,19 +58,10 @@ def inference_for(
     return Exact(model, model.likelihood, options, store)
 
 
-def design_rows(model: Model, design: Any) -> Array:
-    """A row for one design, or for each of a list."""
-    designs = [design] if isinstance(design, Mapping) else design
-    if not isinstance(designs, Sequence) or isinstance(designs, str) or not designs:
-        raise DesignError(f"The design is {design!r}. Give a dict, or a list of one or more dicts.")
-    return np.array([model.encode_design(each).ravel() for each in designs])
-
-
-def estimate(inference: Inference, designs: Array) -> Estimate:
-    options = inference.options
-    rng = stream(options.seed, "eig", len(inference.told_designs))
+def estimate(goal: Goal, designs: Array) -> Estimate:
+    rng = stream(goal.inference.options.seed, "eig", len(goal.inference.told_designs))
     logger.info("Estimating the information gain")
-    return inference.estimate(rng, designs)
+    return goal.estimate(rng, designs)
 
 
 class Suggestion(NamedTuple):
@@ -74,46 +69,52 @@ class Suggestion(NamedTuple):
     evaluations: int
 
 
-def suggest(inference: Inference, count: int) -> Suggestion:
+def suggest(goal: Goal, count: int) -> Suggestion:
     """The best `count` designs to run together."""
+    inference, feasible = goal.inference, goal.feasible()
     model, options, told = inference.model, inference.options, inference.told_designs
     rng, copies = stream(options.seed, "ask", len(told)), count * model.copy_count
-    model.feasible.repaired(np.zeros((1, model.space.size)))  # refuses an empty set before any runs
+    feasible.check_not_empty()  # before any runs
     recent = told[len(told) - min(len(told) // copies, 8) * copies :]
     landmarks = model.space.to_unit(recent).reshape(-1, copies * model.space.size)
-    objective = inference.objective(rng, copies)
+    objective = goal.objective(rng, copies)
     logger.info("Searching for the best design")
+    is_difference = bool(options.target or len(goal.pending)) or options.predictions is not None
     single = landmarks.shape[1] == 1
     landscape = Landscape(
         objective,
-        model.feasible,
+        feasible,
         copies,
         landmarks,
         options.work,
-        # Beside the cost of fitting a surrogate, a longer search in one dimension is free.
-        patience=4 if options.surrogate and single else 1,
-        limit=inference.evaluation_limit(copies),
-        rough=inference.is_rough(copies),
+        # Beside the cost of fitting a surrogate, a longer search in one dimension is free; and a
+        # difference of two estimates is noisier than one.
+        patience=4 if (options.surrogate or is_difference) and single else 1,
+        limit=goal.evaluation_limit(copies),
+        rough=goal.is_rough(copies),
         # A surrogate's repeat already holds one replicate for each member.
         repeats=max(8, int((16 if single or options.surrogate else 64) * options.work)),
-        criteria=lambda: inference.criteria(rng, copies),
+        criteria=lambda: goal.criteria(rng, copies),
     )
-    point = model.feasible.repaired(options.search.maximize(rng, landscape))
-    return Suggestion(model.space.from_unit(point).reshape(count, -1), landscape.evaluations)
+    singles = model.space.from_unit(feasible.repaired(options.search.maximize(rng, landscape)))
+    singles = singles.reshape(copies, -1)
+    if model.process:
+        singles = singles[singles[:, model.time_column].argsort(kind="stable")]
+    return Suggestion(singles.reshape(count, -1), landscape.evaluations)
 
 
-def look_ahead(inference: Inference, remaining: int) -> Suggestion:
+def look_ahead(goal: Goal, remaining: int) -> Suggestion:
     """Plan all remaining experiments, and put first the one that alone would teach most."""
-    designs, evaluations = suggest(inference, remaining)
-    if remaining > 1:
+    (designs, evaluations), inference = suggest(goal, remaining), goal.inference
+    if remaining > 1 and not inference.model.process:
         rng = stream(inference.options.seed, "order", len(inference.told_designs))
-        alone = inference.objective(rng, inference.model.copy_count)(designs, 8).mean(axis=0)
+        alone = goal.objective(rng, inference.model.copy_count)(designs, 8).mean(axis=0)
         designs = designs[np.argsort(-alone, kind="stable")]
     return Suggestion(designs, evaluations)
 
 
-def plan(inference: Inference, suggestion: Suggestion) -> Plan:
-    first, *later = map(inference.model.decode_design, suggestion.designs)
-    return Plan(
-        first, estimate(inference, suggestion.designs[:1])[0], suggestion.evaluations, later
-    )
+def plan(goal: Goal, suggestion: Suggestion) -> Plan:
+    model, best = goal.inference.model, suggestion.designs[:1]
+    first, *later = map(model.decode_design, suggestion.designs)
+    cost = float(model.cost(best)[0]) if model.cost else None
+    return Plan(first, estimate(goal, best)[0], suggestion.evaluations, later, cost)

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,30 +12,48 @@ from lindley.arrays import Array, Shape
 from lindley.errors import OutcomeError
 from lindley.model.layout import describe, unmasked
 from lindley.model.model import Model
-from lindley.model.outcomes import Failed, as_outcome, named
+from lindley.model.outcomes import Above, Below, Failed, as_outcome, is_marked, named
 from lindley.model.space import unstacked
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Id = int | str
+UNDER_WAY = object()
 
 
 @dataclass(frozen=True)
 class Observation:
     """A design with its outcome: one pair for each experiment of a repeat, as JSON values.
 
-    It does not depend on the model, so it outlives any edit of it. A failed outcome is None.
+    It does not depend on the model, so it outlives any edit of it. A failed outcome is None. Within
+    an outcome, None is a missing entry, and {"below": x} or {"above": x} a censored one.
     """
 
     id: Id
     designs: list[dict[str, Any]]
-    outcomes: list[dict[str, Any] | None]
+    outcomes: list[dict[str, Any] | None]  # none while it is under way
+    parts: "tuple[Observation, ...]" = field(default=(), compare=False)
+
+    @staticmethod
+    def together(parts: "Sequence[Observation]") -> "Observation":
+        """Those that were told at once, to be taken in as one."""
+        if len(parts) == 1:
+            return parts[0]
+        designs = [design for part in parts for design in part.designs]
+        outcomes = [outcome for part in parts for outcome in part.outcomes]
+        return Observation(parts[0].id, designs, outcomes, tuple(parts))
+
+    @cached_property
+    def owners(self) -> "list[Observation]":
+        """For each single experiment, the observation that it was told in."""
+        return [part for part in self.parts or [self] for _ in part.designs]
 
     @staticmethod
     def of(model: Model, id: Id, design: Any, outcome: Any) -> "Observation":
         designs = [model.space.decode(row) for row in model.encode_design(design)]
-        outcomes = [_plain(each) for each in _unrepeated(outcome, model.copies)]
+        told = [] if outcome is UNDER_WAY else _unrepeated(outcome, model.copies)
+        outcomes = [_plain(each) for each in told]
         return Observation(
             id, *json.loads(json.dumps([designs, outcomes], default=np.ndarray.tolist))
         )
@@ -57,17 +76,18 @@ class Observation:
         """The outcomes as a simulator would have returned them."""
         results = []
         for outcome in self.outcomes:
-            parts = {
-                n: np.array(v) if isinstance(v, list) else v for n, v in (outcome or {}).items()
-            }
+            parts = {name: _restored(value) for name, value in (outcome or {}).items()}
             results.append(
                 Failed if outcome is None else parts["y"] if list(parts) == ["y"] else parts
             )
         return results
 
     def __str__(self) -> str:
-        pairs = zip(self.designs, self.outcomes, strict=True)
-        return "; ".join(f"{describe(y) if y else Failed} at {describe(d)}" for d, y in pairs)
+        seen = [describe(named(y)) if y is not Failed else "Failed" for y in self.results()[:8]]
+        pairs = zip(seen or ["under way"] * 8, self.designs, strict=False)
+        return "; ".join(f"{y} at {describe(d)}" for y, d in pairs) + "; ..." * (
+            len(self.designs) > 8
+        )
 
 
 def table(model: Model, record: Sequence[Observation]) -> "pd.DataFrame":
@@ -82,7 +102,7 @@ def table(model: Model, record: Sequence[Observation]) -> "pd.DataFrame":
         row: dict[str, Any] = {"id": observation.id}
         for index, design in zip(np.ndindex(lead), observation.designs, strict=True):
             row |= _cells(design, index, model)
-        for index, outcome in zip(np.ndindex(lead), observation.outcomes, strict=True):
+        for index, outcome in zip(np.ndindex(lead), observation.outcomes, strict=False):
             row |= _cells(outcome or {}, index, model)
         rows.append(row)
     frame = pd.DataFrame(rows, columns=None if rows else ["id", *model.space.layout.columns])
@@ -99,14 +119,19 @@ def _cells(values: Mapping[str, Any], lead: Shape, model: Model) -> dict[str, An
         whole = model.space.layout.shapes.get(name) == ()  # a label may itself be a tuple
         for index, entry in [((), value)] if whole else np.ndenumerate(np.array(value, object)):
             position = ",".join(map(str, lead + index))
-            cells[f"{name}[{position}]" if position else name] = entry
+            cells[f"{name}[{position}]" if position else name] = (
+                str(_restored(entry)) if isinstance(entry, dict) else entry
+            )
     return cells
 
 
 def _unrepeated(outcome: Any, copies: Shape) -> list[Any]:
     if outcome is Failed:
         return [Failed] * int(np.prod(copies))
-    rows = unstacked(named(outcome), copies, OutcomeError)
+    parts = {
+        n: np.full(copies, None) if v is None and copies else v for n, v in named(outcome).items()
+    }
+    rows = unstacked(parts, copies, OutcomeError)
     # A list of dicts, one for each experiment, is as good as a dict of lists.
     return [
         row["y"] if isinstance(row.get("y"), Mapping) and len(row) == 1 else row for row in rows
@@ -114,6 +139,8 @@ def _unrepeated(outcome: Any, copies: Shape) -> list[Any]:
 
 
 def _plain(result: Any) -> dict[str, Any] | None:
+    if any(map(is_marked, named(result).values())):
+        return {name: _marked(name, part) for name, part in named(result).items()}
     outcome = as_outcome(result)
     if outcome is Failed or (
         any(part.size for part in outcome.values())
@@ -121,3 +148,26 @@ def _plain(result: Any) -> dict[str, Any] | None:
     ):
         return None
     return {name: unmasked(value).tolist() for name, value in named(result).items()}
+
+
+def _marked(name: str, part: Any) -> Any:
+    if isinstance(part, Below | Above):
+        return {type(part).__name__.lower(): part.limit}
+    if part is None:
+        return None
+    if is_marked(part):
+        return [_marked(name, entry) for entry in part]
+    if as_outcome({name: part}) is Failed:
+        raise OutcomeError(f"The outcome '{name}' is Failed, but others are not. Tell None for it.")
+    return unmasked(part).tolist()
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Below(value["below"]) if "below" in value else Above(value["above"])
+    if not isinstance(value, list):
+        return value
+    plain = np.array(value)
+    return (
+        np.array([_restored(entry) for entry in value], object) if plain.dtype == object else plain
+    )

@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,27 @@ from lindley.belief.density import Density
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import fresh_draws
+from lindley.diagnostics import misfit
+from lindley.diagnostics.finding import Finding
 from lindley.errors import LindleyWarning
-from lindley.estimators import Criterion, Differentiable, Estimate, Situation
+from lindley.estimators import Auto, Criterion, Differentiable, Estimate, Estimator, Situation
+from lindley.estimators.outliers import outlier_floors
+from lindley.estimators.targeted import Targeted
 from lindley.model.experiment import Experiment, Repeated
 from lindley.model.prior import Points
+from lindley.study import allocation
 from lindley.study.inference import Inference
+from lindley.study.record import Observation
+
+
+class Members(NamedTuple):
+    experiments: Sequence[Experiment]  # a likelihood alone, or a surrogate's ensemble
+    outputs: int
+
+    def repeated(self, copies: int) -> "Members":
+        if copies == 1:
+            return self
+        return Members([Repeated(each, copies) for each in self.experiments], self.outputs * copies)
 
 
 class Scored(Inference):
@@ -24,37 +41,86 @@ class Scored(Inference):
         """Of the observations taken in. There is at least one."""
 
     @abstractmethod
-    def members(self) -> tuple[Sequence[Experiment], int]:
-        """The experiments to plan with, and how many numbers their outcomes hold."""
+    def members(self, copies: int) -> Members:
+        """To plan so many single experiments together."""
 
     def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
-        copies = designs.shape[1] // self.model.space.size
-        situation = self._situation(*self.members(), self.belief(), copies)
-        found = self.options.estimator.estimate(rng, situation, designs)
+        situation = self._present_situation(designs.shape[1] // self.model.space.size)
+        found = self._estimator.estimate(rng, situation, designs)
         for note in found.notes:
             warnings.warn(note, LindleyWarning, stacklevel=4)
         return found
 
     def objective(self, rng: np.random.Generator, copies: int) -> Callable[[Array, int], Array]:
-        situation = self._situation(*self.members(), self.belief(), copies)
-        return self.options.estimator.objective(rng, situation)
+        return self._estimator.objective(rng, self._present_situation(copies))
 
     def criteria(self, rng: np.random.Generator, copies: int) -> list[Criterion]:
-        if not isinstance(estimator := self.options.estimator, Differentiable):
+        if not isinstance(estimator := self._estimator, Differentiable):
             return []
-        return estimator.criteria(rng, self._situation(*self.members(), self.belief(), copies))
+        return estimator.criteria(rng, self._present_situation(copies))
 
     def is_rough(self, copies: int) -> bool:
-        return self._situation(*self.members(), self.belief(), copies).samples_vectors
+        return self._present_situation(copies).samples_vectors
 
-    def _situation(
-        self, members: Sequence[Experiment], outputs: int, belief: Belief, copies: int
-    ) -> Situation:
+    def findings(self, record: Sequence[Observation]) -> list[Finding]:
+        rng, prior, belief = self._stream("check", len(record)), self.model.prior, self.belief()
+        found = super().findings(record) + [misfit.UNINFORMATIVE] * self._is_uninformative(rng)
+        if not len(self.told_designs):
+            return found
+        owners = [owner for each in record for owner in each.owners]
+        found += misfit.edge_findings(rng, prior, belief.points.values, belief.weights)
+        draws = belief.resampled(rng, misfit.DRAWS).values
+
+        def describe(index: int) -> str:
+            return f"Observation {owners[index].id!r} ({owners[index]})"
+
+        return found + misfit.predictive_findings(rng, self._checkable(), draws, describe)
+
+    @abstractmethod
+    def _checkable(self) -> list[misfit.Checkable]:
+        """The observations whose like the experiment can simulate."""
+
+    @property
+    def _estimator(self) -> Estimator:
+        target, estimator = self.options.target, self.options.estimator
+        return Targeted(estimator, target) if target and not self.options.utility else estimator
+
+    def _is_uninformative(self, rng: np.random.Generator) -> bool:
+        """Judged under the prior: late in a good study there is little left to learn."""
+        model = self.model
+        if model.process and len(self.told_designs):
+            return False
+
+        def draw(rng: np.random.Generator, count: int) -> Array:
+            return model.prior.draw(rng, count).values
+
+        density = Density(model.prior, model.prior.draw, None, (self.options.seed,))
+        situation = Situation(*self.members(1), draw, draw, 0.25, None, density)
+        target, designs = self.options.target, allocation.anywhere(rng, model.feasible, 48)
+        gains = (Targeted(Auto(), target) if target else Auto()).objective(rng, situation)(
+            designs, 4
+        )
+        chance = 2 * gains.std(axis=0, ddof=1) * bool(target)
+        return bool(
+            (gains.mean(axis=0) - chance / 2).max() < (0.015 if self.options.surrogate else 1e-5)
+        )
+
+    def _floors(self, experiment: Experiment, designs: Array) -> Array | None:
+        share = self.options.outliers
+        return (
+            outlier_floors(experiment, self.model.prior, designs, share)
+            if share and len(designs)
+            else None
+        )
+
+    def _present_situation(self, copies: int) -> Situation:
+        return self._situation(self.members(copies), self.belief())
+
+    def _situation(self, members: Members, belief: Belief) -> Situation:
         draw, told = self._drawing(belief), len(self.told_designs)
         record = self.likelihood() if told else None
         return Situation(
-            [Repeated(member, copies) for member in members] if copies > 1 else members,
-            outputs * copies,
+            *members,
             lambda rng, count: draw(rng, count).values,
             lambda rng, count: belief.resampled(rng, count).values,
             self.options.work,

@@ -8,27 +8,27 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from lindley import estimators
 from lindley.arrays import Array
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import Widened, rebuild, update
 from lindley.diagnostics.finding import Finding
+from lindley.diagnostics.misfit import Checkable
 from lindley.diagnostics.simulator import crash_findings, crashes_near, fit_findings
 from lindley.diagnostics.surprise import surprising, why_implausible
 from lindley.errors import DesignError, SimulatorError
-from lindley.estimators import Estimate
-from lindley.model.experiment import Experiment
+from lindley.estimators import Auto, Estimate
+from lindley.estimators.targeted import Targeted
 from lindley.model.layout import Layout, describe
 from lindley.model.model import Model
 from lindley.search.sampling import spread
 from lindley.simulation.runner import PILOT
 from lindley.simulation.runs import Runs
-from lindley.study import allocation, archive
+from lindley.study import allocation, masks
 from lindley.study.black_box import BlackBox
 from lindley.study.options import Options
 from lindley.study.record import Observation
-from lindley.study.scored import Scored
+from lindley.study.scored import Members, Scored
 from lindley.study.store import Store
 from lindley.surrogates import Ratio, Trained, neural, ratio
 
@@ -36,6 +36,7 @@ logger = logging.getLogger("lindley")
 
 _PARTICLES = 4096
 _CACHE = "{}-1"  # the number goes up whenever `_Snapshot` changes shape
+_MOST_EXAMINED = 64  # rows of one long list, for outcomes that the simulator cannot give
 _ALWAYS_REFINED = 24  # rounds; after them, each time that the record has grown by an eighth
 
 Fit = neural.Fit | ratio.RatioFit
@@ -50,6 +51,12 @@ class _Snapshot(NamedTuple):
     designs: Array
     outcomes: Array
     surprises: list[Finding]
+    marks: Array | None = None  # once an outcome has been partial or censored
+    masked: list[Fit] | None = None  # a fit for each distinct mask
+
+    @property
+    def all_marks(self) -> Array:
+        return np.zeros_like(self.outcomes) if self.marks is None else self.marks
 
 
 @final
@@ -87,10 +94,10 @@ class Simulated(Scored):
         return self._present.belief if self._present else self._prior_belief(_PARTICLES)
 
     def likelihood(self) -> RecordLikelihood:
-        return _likelihood(self._state.fit, self._state.designs, self._state.outcomes)
+        return self._likelihood(self._state)
 
-    def members(self) -> tuple[Sequence[Experiment], int]:
-        return self._state.fit.members, self._state.fit.outputs
+    def members(self, copies: int) -> Members:
+        return Members(self._state.fit.members, self._state.fit.outputs).repeated(copies)
 
     @property
     def told_designs(self) -> Array:
@@ -102,9 +109,9 @@ class Simulated(Scored):
         count = self._state.run_count
         return self._box.runs().take(slice(count))
 
-    def findings(self) -> list[Finding]:
+    def findings(self, record: Sequence[Observation]) -> list[Finding]:
         state = self._state
-        return super().findings() + self._doubts(state) + state.surprises
+        return super().findings(record) + self._doubts(state) + state.surprises
 
     def objective(self, rng: np.random.Generator, copies: int) -> Callable[[Array, int], Array]:
         return _avoiding_crashes(self.model, self.runs, super().objective(rng, copies))
@@ -117,24 +124,10 @@ class Simulated(Scored):
                 "outside the design space, where the surrogate has no runs. Widen the design "
                 "space, or use ly.eig, which runs the simulator at any design."
             )
-        estimate = super().estimate(rng, designs)
-        state, held_out = self._state, self._state.fit.assessment
-        own_error = np.hypot(held_out.missed, held_out.invented) * len(singles) / len(designs)
-        if self.options.utility:  # a nat of information is a factor of e squared in a variance
-            own_error *= 2 * estimate.value
-        return replace(
-            estimate,
-            stderr=np.hypot(estimate.stderr, own_error),
-            lower=None,  # they bound the surrogate's EIG, not the simulator's
-            upper=None,
-            bias="either",
-            method=f"{self._surrogate.name}, {estimate.method}",
-            simulations=state.run_count,
-            notes=(
-                *estimate.notes,
-                *state.fit.notes,
-                *(finding.message for finding in self._doubts(state)),
-            ),
+        found = super().estimate(rng, designs)
+        state, copies = self._state, len(singles) // len(designs)
+        return under_surrogate(
+            found, self._surrogate.name, state.fit, copies, state.run_count, self._doubts(state)
         )
 
     @property
@@ -158,8 +151,8 @@ class Simulated(Scored):
     def _commit(self, state: _Snapshot) -> _Snapshot:
         moved = not self._present or state.belief.points is not self._present.belief.points
         self._present = state
-        if self._store and moved:
-            self._store.cache(_CACHE.format(self._surrogate.name), archive.dumps(state))
+        if moved:
+            self._save(_CACHE.format(self._surrogate.name), state)
         for finding in self._doubts(state) if moved else ():
             if finding.code not in self._warned:
                 self._warned.add(finding.code)
@@ -186,17 +179,20 @@ class Simulated(Scored):
         fit = self._fitted(rng, runs, 0, None)
         if not later:  # the later stages' training is worth having even without their runs
             fit = self._fitted(rng, runs, 0, fit)
+        target = None if self.options.utility else self.options.target
+        ranker = Targeted(Auto(), target) if target else Auto()
         for reached in later:
             # A few designs together already show which parts of the space any number would use.
             copies = min(self.model.copy_count * (self.options.horizon or 1), 4)
             count = reached - len(runs)
-            situation = self._situation(fit.members, fit.outputs, belief, copies)
+            situation = self._situation(Members(fit.members, fit.outputs).repeated(copies), belief)
             points = spread(rng, min(48 * space.size * copies, 256), space.size * copies)
             points = self.model.feasible.repaired(points)
-            objective = _avoiding_crashes(
-                self.model, runs, estimators.Auto().objective(rng, situation)
-            )
+            objective = _avoiding_crashes(self.model, runs, ranker.objective(rng, situation))
             values = objective(space.from_unit(points), 1 if space.size == 1 else 3).mean(axis=0)
+            if self.model.cost:
+                values /= self.model.cost(space.from_unit(points))
+                values /= np.abs(values).max() + 1e-300
             designs = allocation.promising(rng, self.model.feasible, points, values, count)
             parameters = self.model.prior.draw(rng, count).values
             runs = self._box.bank.extend(
@@ -207,25 +203,37 @@ class Simulated(Scored):
 
     def _after(self, observation: Observation) -> _Snapshot:
         before, runs, prior = self._state, self.runs, self.model.prior
-        rng, (designs, outcomes) = (
-            self._stream("tell", before.taken),
-            self._box.rows(observation, self._layout()),
-        )
-        new = _likelihood(before.fit, designs, outcomes)
+        rng = self._stream("tell", before.taken)
+        designs, outcomes, marks = self._box.rows(observation, self._layout())
         state = before._replace(
             taken=before.taken + 1,
-            belief=update(rng, before.belief, prior, self.likelihood(), new),
             designs=np.vstack([before.designs, designs]),
             outcomes=np.vstack([before.outcomes, outcomes]),
+            marks=np.vstack([before.all_marks, marks])
+            if marks.any() or before.masked is not None
+            else None,
         )
-        outside = self._box.unexplored(designs, runs)
-        if state.taken <= _ALWAYS_REFINED or 8 * state.taken >= 9 * state.refined or outside.any():
+        known = before.masked or []
+        unfitted = masks.grouped(state.outcomes, state.all_marks)[len(known) :]
+        if state.marks is not None:
+            fresh = [self._fitted(rng, mask.applied(runs), 0, None) for mask, _ in unfitted]
+            state = state._replace(masked=[*known, *fresh])
+
+        new = self._likelihood(state, len(before.designs))
+        state = state._replace(belief=update(rng, before.belief, prior, self.likelihood(), new))
+        due = state.taken <= _ALWAYS_REFINED or 8 * state.taken >= 9 * state.refined
+        if due or observation.parts or unfitted or self._box.unexplored(designs, runs).any():
             state, runs = self._refined(
                 rng, state, runs, len(designs) * (state.taken - state.refined)
             )
-        for design, outcome in zip(designs, outcomes, strict=True):
-            if reason := why_implausible(rng, state.fit, runs, state.belief, design, outcome):
-                finding = surprising(observation.id, str(observation), reason)
+
+        for row in np.flatnonzero(~marks.any(axis=1))[:_MOST_EXAMINED]:
+            if reason := why_implausible(
+                rng, state.fit, runs, state.belief, designs[row], outcomes[row]
+            ):
+                finding = surprising(
+                    observation.owners[row].id, str(observation.owners[row]), reason
+                )
                 return state._replace(surprises=[*state.surprises, finding])
         return state
 
@@ -233,22 +241,42 @@ class Simulated(Scored):
         self, rng: np.random.Generator, state: _Snapshot, runs: Runs, new: int
     ) -> tuple[_Snapshot, Runs]:
         """A surrogate's error adds up over observations, so the whole record is scored afresh."""
-        prior, fit, belief = self.model.prior, state.fit, state.belief
+        prior = self.model.prior
         for count in self._allowance.stages(state.taken - 1):
-            widened, first = Widened(rng, belief, prior), len(runs)
+            widened, first = Widened(rng, state.belief, prior), len(runs)
             designs = allocation.at_told(rng, self.model.feasible, state.designs, new, count)
             parameters = allocation.within_support(rng, widened, count)
             runs = self._box.bank.extend(runs, *allocation.with_twins(first, parameters, designs))
-            fit = self._fitted(rng, runs, first, fit)
+            state = state._replace(fit=self._fitted(rng, runs, first, state.fit))
+            if state.masked:
+                pairs = zip(
+                    masks.grouped(state.outcomes, state.all_marks), state.masked, strict=True
+                )
+                state = state._replace(
+                    masked=[
+                        self._fitted(rng, mask.applied(runs), first, fit)
+                        for (mask, _), fit in pairs
+                    ]
+                )
             logger.info("Updating the posterior")
-            belief = rebuild(rng, belief, prior, _likelihood(fit, state.designs, state.outcomes))
-            # Far from its runs a surrogate is vague, and one particle there would swamp the sd.
-            belief = belief.without_strays()
-            if widened.covers(rng, belief):
+            state = state._replace(
+                belief=rebuild(rng, state.belief, prior, self._likelihood(state))
+            )
+            if widened.covers(rng, state.belief):
                 break
-        return state._replace(
-            refined=state.taken, run_count=len(runs), fit=fit, belief=belief
-        ), runs
+        return state._replace(refined=state.taken, run_count=len(runs)), runs
+
+    def _checkable(self) -> list[Checkable]:
+        return [] if self._state.surprises else _parts(self._state, 0)
+
+    def _likelihood(self, state: _Snapshot, first: int = 0) -> RecordLikelihood:
+        """Of the rows from `first` on."""
+        whole, *masked = _parts(state, first)
+        floors = self._floors(whole.experiment, whole.designs)
+        parts = [RecordLikelihood(part.experiment, part.designs, part.outcomes) for part in masked]
+        return RecordLikelihood.joined(
+            [RecordLikelihood(whole.experiment, whole.designs, whole.outcomes, floors), *parts]
+        )
 
     def _fitted(self, rng: np.random.Generator, runs: Runs, focus: int, earlier: Fit | None) -> Fit:
         logger.info("Fitting the surrogate to %s runs", f"{len(runs):,}")
@@ -272,5 +300,32 @@ def _avoiding_crashes(
     return values
 
 
-def _likelihood(fit: Fit, designs: Array, outcomes: Array) -> RecordLikelihood:
-    return RecordLikelihood(fit.averaged, designs, fit.code.encode(outcomes))
+def _parts(state: _Snapshot, first: int) -> list[Checkable]:
+    """The rows from `first` on: those told whole, and then those of each mask."""
+    marks = state.all_marks
+    whole = masks.Mask(*np.zeros((2, marks.shape[1]))), np.flatnonzero(~marks.any(axis=1))
+    groups, parts = [whole, *masks.grouped(state.outcomes, marks)], []
+    for (mask, rows), fit in zip(groups, [state.fit, *(state.masked or [])], strict=True):
+        rows = rows[rows >= first]
+        coded = fit.code.encode(mask.told(state.outcomes[rows]))
+        parts.append(Checkable(fit.averaged, state.designs[rows], coded, rows))
+    return parts
+
+
+def under_surrogate(
+    estimate: Estimate, name: str, fit: Fit, copies: int, runs: int, doubts: list[Finding]
+) -> Estimate:
+    """With the surrogate's own error added."""
+    own_error = np.hypot(fit.assessment.missed, fit.assessment.invented) * copies
+    if estimate.utility != "information":  # a nat is a factor of e squared in a variance
+        own_error *= 2 * estimate.value
+    return replace(
+        estimate,
+        stderr=np.hypot(estimate.stderr, own_error),
+        lower=None,  # they bound the surrogate's EIG, not the simulator's
+        upper=None,
+        bias="either",
+        method=f"{name}, {estimate.method}",
+        simulations=runs,
+        notes=(*estimate.notes, *fit.notes, *(finding.message for finding in doubts)),
+    )

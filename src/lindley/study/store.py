@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from lindley.errors import StoreError
+from lindley.study.log import Entry
 from lindley.study.record import Observation
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has the same tables, and only the action 'tell'
 _APPLICATION_ID = int.from_bytes(b"Lndl")
 _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -62,22 +63,30 @@ class Store:
             )
         return stored
 
-    def observations(self, start: int) -> list[Observation]:
-        query = "SELECT id, designs, outcomes FROM log WHERE position >= ? ORDER BY position"
-        return [Observation(*map(json.loads, row)) for row in self._rows(query, start)]
-
-    def append(self, position: int, observation: Observation) -> bool:
-        """False, with nothing written, if another process has taken `position` meanwhile."""
-        values = map(json.dumps, (observation.id, observation.designs, observation.outcomes))
-        columns = "position, action, id, designs, outcomes"
-        return (
-            self._write(
-                f"INSERT OR IGNORE INTO log ({columns}) VALUES (?, 'tell', ?, ?, ?)",
-                position,
-                *values,
-            )
-            > 0
+    def entries(self, start: int) -> list[Entry]:
+        query = (
+            "SELECT action, id, designs, outcomes FROM log WHERE position >= ? ORDER BY position"
         )
+        return [
+            Entry(action, Observation(*map(json.loads, row)))
+            for action, *row in self._rows(query, start)
+        ]
+
+    def append(self, position: int, entries: list[Entry]) -> bool:
+        """All or none. False if another process has taken `position` meanwhile."""
+        rows = [
+            (place, action, *map(json.dumps, (each.id, each.designs, each.outcomes)))
+            for place, (action, each) in enumerate(entries, position)
+        ]
+        with self._explained(), self._transaction():
+            if self._rows("SELECT 1 FROM log WHERE position = ?", position):
+                return False
+            columns = "position, action, id, designs, outcomes"
+            self._connection.executemany(
+                f"INSERT INTO log ({columns}) VALUES (?, ?, ?, ?, ?)", rows
+            )
+            self._connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        return True
 
     def cached(self, name: str) -> bytes | None:
         rows = self._rows("SELECT data FROM cache WHERE name = ?", name)

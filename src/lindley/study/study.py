@@ -2,22 +2,22 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, final
 
 from lindley.belief.posterior import Posterior
 from lindley.diagnostics.finding import Finding
-from lindley.errors import LindleyError, OutcomeError
+from lindley.errors import OptionError
 from lindley.estimators import Estimate, Estimator
 from lindley.model.model import Model
 from lindley.search import Search
 from lindley.study import planning
-from lindley.study.inference import Inference
+from lindley.study.keeper import Keeper, Told
 from lindley.study.options import MAX_TOGETHER, Options, counted
 from lindley.study.planning import Plan, Suggestion
-from lindley.study.record import Id, Observation, table
+from lindley.study.record import Id, table
+from lindley.study.stopping import is_precise, positive
 from lindley.study.store import Store
 from lindley.surrogates import Surrogate
 
@@ -35,12 +35,15 @@ class Study:
         model: The prior, the design space, and a likelihood or a simulator.
         path: A file that keeps the study. An existing one resumes; none keeps it in memory.
         horizon: The total number of observations. Those that remain are then planned together.
+        target: What to learn about: names of parameters, a function of them, or a `Prediction`.
+            By default all of them; for `Competing`, "model", and "all" adds their parameters.
         utility: "information", "precision" (one over the determinant of the posterior
             covariance) or "variance" (the sum of the posterior variances, which is minimised).
         estimator: How the EIG is estimated.
         surrogate: What stands in for a likelihood. "auto" uses the model's own if it has one.
         search: How the best design is found.
         budget: The most new simulator runs in one round: an `ask` and its `tell`.
+        outliers: The share of observations that may have nothing to do with the parameters.
         effort: "realtime", "standard" or "thorough". It sets sample sizes.
         seed: For every random number. By default, that of the file, or else 0.
     """
@@ -51,125 +54,134 @@ class Study:
         path: str | os.PathLike[str] | None = None,
         *,
         horizon: int | None = None,
+        target: Any = None,
         utility: str = "information",
         estimator: str | Estimator = "auto",
         surrogate: str | Surrogate = "auto",
         search: str | Search = "auto",
         budget: int | None = None,
+        outliers: float = 0,
         effort: str = "standard",
         seed: int | None = None,
     ) -> None:
         options = Options.resolve(
             model,
-            utility,
-            estimator,
-            surrogate,
-            budget,
-            effort,
-            0 if seed is None else seed,
-            search,
-            horizon,
+            target=target,
+            utility=utility,
+            estimator=estimator,
+            surrogate=surrogate,
+            search=search,
+            horizon=horizon,
+            budget=budget,
+            outliers=outliers,
+            effort=effort,
+            seed=0 if seed is None else seed,
         )
-        self.model = model
-        self._store = Store(path)
-        options = replace(options, seed=self._store.seed(None if seed is None else options.seed))
-        self._inference = planning.inference_for(model, options, self._store)
-        self._record: list[Observation] = []
-        self._by_id: dict[Id, Observation] = {}
+        self.model, store = model, Store(path)
+        options = replace(options, seed=store.seed(None if seed is None else options.seed))
+        self._keeper = Keeper(model, options, store)
         self._suggested: tuple[int, Suggestion] | None = None
         self._planned: tuple[Suggestion, Plan] | None = None
 
     def ask(self) -> dict[str, Any]:
-        """The design to run next. Asking again before a `tell` gives the same answer."""
+        """The design to run next. Asking again before a `tell` or `start` gives the same answer."""
         return self.model.decode_design(self._suggestion().designs[0])
 
     def ask_batch(self, n: int) -> list[dict[str, Any]]:
         """`n` designs chosen together, to run before seeing any of their outcomes."""
         count = counted("n", n, 1, MAX_TOGETHER)
-        return list(map(self.model.decode_design, planning.suggest(self._current(), count).designs))
+        return list(
+            map(self.model.decode_design, planning.suggest(self._keeper.goal(), count).designs)
+        )
 
     def plan(self) -> Plan:
         """The design that `ask` gives, with its expected information gain."""
         suggestion = self._suggestion()
         # Kept, because a pointwise surrogate would spend runs on it again.
         if self._planned is None or self._planned[0] is not suggestion:
-            self._planned = suggestion, planning.plan(self._inference, suggestion)
+            self._planned = suggestion, planning.plan(self._keeper.goal(), suggestion)
         return copy.deepcopy(self._planned[1])
+
+    def start(self, design: Mapping[str, Any], id: Id | None = None) -> Id:
+        """Note that this experiment is under way, so that later suggestions plan around it."""
+        return self._keeper.start(design, id)
 
     def tell(self, design: Mapping[str, Any], outcome: Any, id: Id | None = None) -> Id:
         """Record what was really done, suggested or not, and what was seen.
 
-        Returns the observation's id. Telling the same id and values again changes nothing.
+        Entries of the outcome may be missing (None) or censored (`Below`, `Above`). Returns the
+        observation's id. Telling the same id and values again changes nothing.
         """
-        if not (id is None or isinstance(id, str | Integral)):
-            raise OutcomeError(f"The id is {id!r}. Give a string or a whole number, or none.")
-        id = int(id) if isinstance(id, Integral) else id
-        while True:  # until no other process has told something in between
-            record = self._read()
-            new = Observation.of(
-                self.model, self._unused_id() if id is None else id, design, outcome
-            )
-            if (known := self._by_id.get(new.id)) is not None:
-                if known.repeats(new):
-                    return known.id
-                raise OutcomeError(
-                    f"Observation {new.id!r} is already {known}, not {new}. Give another id."
+        return self._keeper.tell([(design, outcome, id)])[0]
+
+    def tell_all(self, observations: Iterable[tuple[Any, ...]]) -> list[Id]:
+        """Many `(design, outcome)` or `(design, outcome, id)` in one round: all or none."""
+        told: list[Told] = []
+        for each in observations:
+            if not isinstance(each, tuple | list) or len(each) not in (2, 3):
+                raise OptionError(
+                    f"tell_all() was given {each!r}. Give (design, outcome) pairs, with or "
+                    "without an id."
                 )
-            self._inference.vet(record, new)
-            if self._store.append(len(record), new):
-                break
-        self._remember([new])
-        try:
-            self._inference.follow(self._record)
-        except LindleyError as error:
-            raise type(error)(
-                f"Observation {new.id!r} is stored, so do not tell it again. But: {error}"
-            ) from error
-        return new.id
+            told.append((each[0], each[1], each[2] if len(each) == 3 else None))
+        return self._keeper.tell(told)
+
+    def amend(self, id: Id, outcome: Any, *, design: Mapping[str, Any] | None = None) -> None:
+        """Correct an outcome, and its design if given. The old values stay in the log."""
+        self._keeper.amend(id, outcome, design)
+
+    def retract(self, id: Id) -> None:
+        """Withdraw an observation, or an experiment under way. It stays in the log."""
+        self._keeper.retract(id)
 
     def eig(self, design: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Estimate:
-        """As `ly.eig`, under the present posterior."""
-        rows = planning.design_rows(self.model, design)
-        found = planning.estimate(self._current(), rows)
+        """As `ly.eig`, under the present posterior and beside the experiments under way."""
+        rows = self.model.design_rows(design)
+        found = planning.estimate(self._keeper.goal(), rows)
         return found[0] if isinstance(design, Mapping) else found
 
     @property
     def posterior(self) -> Posterior:
         """The parameters given all observations so far. It does not change after later ones."""
-        return self._current().posterior()
+        return self._keeper.inference().posterior()
 
     @property
     def observations(self) -> "pd.DataFrame":
         """A row for each observation: id, design variables, outcomes."""
-        return table(self.model, self._read())
+        return table(self.model, list(self._keeper.read().told.values()))
+
+    @property
+    def pending(self) -> "pd.DataFrame":
+        """A row for each experiment under way: id, design variables."""
+        return table(self.model, list(self._keeper.read().pending.values()))
 
     def check(self) -> list[Finding]:
         """Reasons to doubt the results; empty where all is well."""
-        return self._current().findings()
+        return self._keeper.inference().findings(self._keeper.read().steps)
+
+    def should_stop(
+        self, sd: float | Mapping[str, float] | None = None, gain: float | None = None
+    ) -> bool:
+        """Whether every target's sd is at most `sd`, or the best EIG per cost at most `gain`."""
+        inference = self._keeper.inference()
+        if sd is None and gain is None:
+            raise OptionError("should_stop() has no rule. Give sd=, gain= or both.")
+        if gain is not None and inference.options.utility:
+            raise OptionError(
+                "gain= is in nats, so it needs utility='information'. Stop by sd= instead."
+            )
+        least = None if gain is None else positive("gain", gain)
+        if sd is not None and is_precise(inference, sd):
+            return True
+        return least is not None and bool(
+            (plan := self.plan()).eig.value / (plan.cost or 1) <= least
+        )
 
     def _suggestion(self) -> Suggestion:
-        inference = self._current()
-        if self._suggested is None or self._suggested[0] != len(self._record):
+        goal, log = self._keeper.goal(), self._keeper.read()
+        if self._suggested is None or self._suggested[0] != log.length:
             if self._suggested is None:
-                inference.prepare()
-            remaining = max((inference.options.horizon or 0) - len(self._record), 1)
-            self._suggested = len(self._record), planning.look_ahead(inference, remaining)
+                goal.inference.prepare()
+            remaining = (goal.inference.options.horizon or 0) - len(log.told) - len(log.pending)
+            self._suggested = log.length, planning.look_ahead(goal, max(remaining, 1))
         return self._suggested[1]
-
-    def _current(self) -> Inference:
-        self._inference.follow(self._read())
-        return self._inference
-
-    def _read(self) -> list[Observation]:
-        self._remember(self._store.observations(len(self._record)))
-        return self._record
-
-    def _remember(self, observations: list[Observation]) -> None:
-        self._record += observations
-        self._by_id |= {each.id: each for each in observations}
-
-    def _unused_id(self) -> int:
-        candidate = len(self._record) + 1
-        while candidate in self._by_id:
-            candidate += 1
-        return candidate

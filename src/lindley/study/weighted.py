@@ -8,13 +8,13 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from lindley.arrays import Array
-from lindley.belief.particles import Belief, effective_size, log_sum_exp
+from lindley.arrays import Array, log_sum_exp
+from lindley.belief.particles import Belief, effective_size
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.smoothing import redrawn
 from lindley.diagnostics.finding import Finding
 from lindley.diagnostics.surprise import surprising
-from lindley.errors import OptionError, SimulatorError
+from lindley.errors import OptionError, OutcomeError, SimulatorError
 from lindley.estimators import Estimate
 from lindley.estimators.tabulated import by_particle
 from lindley.model.layout import Layout
@@ -22,7 +22,7 @@ from lindley.model.model import Model
 from lindley.model.prior import Points
 from lindley.simulation.replicates import replicate_runs
 from lindley.simulation.runner import PILOT
-from lindley.study import allocation, archive
+from lindley.study import allocation
 from lindley.study.black_box import BlackBox
 from lindley.study.inference import Inference
 from lindley.study.options import Options
@@ -61,19 +61,24 @@ class Weighted(Inference):
 
     def follow(self, record: Sequence[Observation]) -> None:
         if self._present is None and record and self._box.bank.stored:
-            saved = self._cached(self._cache_name(), _Snapshot)
+            saved = self._cached(self._name(), _Snapshot)
             self._present = saved if saved and saved.taken <= len(record) else None
         for observation in record[self._state.taken :]:
             known = len(self._state.findings)
             self._present = self._after(observation)
             if self._store:
-                self._store.cache(self._cache_name(), archive.dumps(self._present))
+                self._save(self._name(), self._present)
             for finding in self._present.findings[known:]:
                 finding.warn()
 
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
         self._afford(len(new.designs))
         self._box.vet(new, self._layout())
+        if self._box.rows(new, self._layout())[2].any():
+            raise OutcomeError(
+                f"The {self._surrogate.name} surrogate cannot take a partial or censored outcome "
+                f"such as {new}. Use surrogate='neural'."
+            )
 
     def belief(self) -> Belief:
         return self._state.belief
@@ -82,8 +87,8 @@ class Weighted(Inference):
     def told_designs(self) -> Array:
         return self._state.designs
 
-    def findings(self) -> list[Finding]:
-        return super().findings() + self._state.findings
+    def findings(self, record: Sequence[Observation]) -> list[Finding]:
+        return super().findings(record) + self._state.findings
 
     def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
         evaluations = designs.size // self.model.space.size
@@ -144,7 +149,7 @@ class Weighted(Inference):
     def _after(self, observation: Observation) -> _Snapshot:
         state, rng = self._state, self._stream("tell", self._state.taken)
         belief, findings = state.belief, state.findings
-        designs, outcomes = self._box.rows(observation, self._layout())
+        designs, outcomes, _ = self._box.rows(observation, self._layout())
         for told, (design, outcome) in enumerate(
             zip(designs, outcomes, strict=True), len(state.designs)
         ):
@@ -163,7 +168,9 @@ class Weighted(Inference):
                 0 if _is_unseen_failure(outcome, sample) else scores
             )
             belief = replace(belief, log_weights=log_weights - log_sum_exp(log_weights))
-            findings = findings + _doubts(observation, belief, sample, outcome)
+            findings = findings + _doubts(
+                observation.owners[told - len(state.designs)], belief, sample, outcome
+            )
         return _Snapshot(state.taken + 1, belief, np.vstack([state.designs, designs]), findings)
 
     def _evaluated(
@@ -228,7 +235,7 @@ class Weighted(Inference):
                 f"{self.options.budget:,}. Raise it, or use fewer particles and simulations."
             )
 
-    def _cache_name(self) -> str:
+    def _name(self) -> str:
         pilot = self._box.runs().take(slice(PILOT)).outcomes
         identity = self._surrogate.identity(Sample(pilot[None], pilot, self._layout()))
         return f"weighted-1-{zlib.crc32(identity.encode()):08x}"

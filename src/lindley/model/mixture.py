@@ -4,8 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lindley.arrays import Array
-from lindley.belief.particles import log_sum_exp
+from lindley.arrays import Array, log_sum_exp
 
 _COMPONENTS = 6
 _ITERATIONS = 6
@@ -24,24 +23,29 @@ class Mixture:
     factors: Array  # (k, d, d), Cholesky factors
 
     @staticmethod
-    def fit(rng: np.random.Generator, coordinates: Array) -> "Mixture":
-        """Fit equally weighted `coordinates` (n, d) by a few steps of expectation maximisation."""
+    def fit(rng: np.random.Generator, coordinates: Array, faithful: bool = False) -> "Mixture":
+        """Fit equally weighted `coordinates` (n, d) by a few steps of expectation maximisation.
+
+        A `faithful` fit is no proposal but a stand-in: it takes longer, and has no broad tails.
+        """
         dimension = coordinates.shape[1]
-        size = max(1024, 200 * dimension)
+        size = max(2**15 if faithful else 1024, 200 * dimension)
         sample = coordinates[rng.permutation(len(coordinates))[:size]]
         centre, frame = sample.mean(axis=0), _frame(sample)
         white = np.linalg.solve(frame, (sample - centre).T)
         affordable = len(sample) // (5 * (dimension + 1) * (dimension + 2))
         membership = _seeded(rng, white, int(np.clip(affordable, 1, _COMPONENTS)))
         single = -dimension * np.log(2 * np.pi * np.e) / 2
-        for iteration in range(_ITERATIONS):
+        for iteration in range(_ITERATIONS * (10 if faithful else 1)):
             shares, means, factors = _moments(white, membership)
             terms = _log_terms(white, shares, means, factors)
             log_density = log_sum_exp(terms, axis=0)
-            if iteration == 1 and log_density.mean() < single + _WORTHWHILE:
+            if iteration == (20 if faithful else 1) and log_density.mean() < single + _WORTHWHILE:
                 shares, means, factors = _moments(white, np.ones((1, len(sample))))
                 break
             membership = np.exp(terms - log_density)
+        if faithful:
+            return Mixture(centre, frame, shares, means, factors)
         return Mixture(
             centre,
             frame,

@@ -1,0 +1,79 @@
+"""Predictive draws as class probabilities, a chunk of items at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from lindley.arrays import Array
+from lindley.compiled import across_cores
+from lindley.errors import OptionError
+
+_NUMBERS = 2**20  # in a chunk
+
+
+class Pool:
+    """A regression's outcome is cut into `bins` across each item's own range."""
+
+    def __init__(self, name: str, draws: Any, noise: Any, bins: int) -> None:
+        self._name, self._draws = name, np.asarray(draws)
+        shape, wanted = self._draws.shape, 3 if noise is None else 2
+        if (
+            len(shape) != wanted
+            or self._draws.dtype.kind not in "biuf"
+            or 0 in shape
+            or shape[1] < 2
+        ):
+            raise OptionError(
+                f"{name} has the shape {shape}. Give class probabilities as (items, draws, "
+                "classes), or means as (items, draws) together with noise=; there must be two "
+                "draws or more."
+            )
+        self._noise = None if noise is None else _checked_noise(noise, shape)
+        self.items, self.draws, self.classes = *shape[:2], shape[2] if noise is None else bins
+
+    def __getitem__(self, rows: slice) -> Array:
+        """(items, draws, classes), in single precision."""
+        some = self._draws[rows]
+        if self._noise is None:
+            some = some.astype(np.float32, copy=False)
+            sums = some @ np.ones(self.classes, np.float32)
+            valid = (np.abs(sums - 1) < 0.01).all(axis=1) & (some.min(axis=(1, 2)) >= 0)
+            self._refuse_unless(
+                valid, rows, "probabilities that sum to one: apply a softmax to logits"
+            )
+            return np.asarray(some / sums[..., None])
+
+        self._refuse_unless(np.isfinite(some).all(axis=1), rows, "finite means")
+        noise = self._noise[rows]
+        low, high = (some - 3 * noise).min(axis=1), (some + 3 * noise).max(axis=1)
+        edges = np.linspace(low, high, self.classes - 1).T[:, None]
+        below = special.ndtr(((edges - some[..., None]) / noise[..., None]).astype(np.float32))
+        return np.asarray(np.diff(below, prepend=np.float32(0), append=np.float32(1)))
+
+    def each(self, score: Callable[[Array], Array], width: int = 0) -> Array:
+        """A score for each item. `width` is how many numbers it works on for one."""
+        step = max(_NUMBERS // max(self.draws * self.classes, width), 1)
+        parts = across_cores(
+            lambda start: score(self[start : start + step]), range(0, self.items, step)
+        )
+        return np.asarray(np.maximum(np.concatenate(parts), 0), float)
+
+    def _refuse_unless(self, valid: Array, rows: slice, wanted: str) -> None:
+        if not valid.all():
+            raise OptionError(
+                f"Item {rows.start + valid.argmin()} of {self._name} cannot be used. Give {wanted}."
+            )
+
+
+def _checked_noise(noise: Any, shape: tuple[int, ...]) -> Array:
+    try:
+        given = np.asarray(noise, float)
+        if ((given > 0) & np.isfinite(given)).all():
+            return np.broadcast_to(given, shape)
+    except (TypeError, ValueError):
+        pass
+    raise OptionError(
+        f"noise= cannot be used. Give positive standard deviations that broadcast to {shape}."
+    )

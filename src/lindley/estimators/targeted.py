@@ -1,0 +1,73 @@
+"""Information about a target: that about all parameters, less what is left given the target."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import final
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.conditioning import Conditioner
+from lindley.estimators.auto import Auto
+from lindley.estimators.estimate import Estimate
+from lindley.estimators.protocol import Estimator, Situation
+from lindley.model.target import Target
+
+_VALUES = 32  # of the target, for an estimator that is run at each
+_SEARCH_VALUES = 2  # in each repeat of a search
+
+
+@final
+@dataclass(frozen=True)
+class Targeted:
+    estimator: Estimator
+    target: Target
+
+    def estimate(self, rng: np.random.Generator, situation: Situation, designs: Array) -> Estimate:
+        whole = self.estimator.estimate(rng, situation, designs)
+        conditioner = Conditioner(situation.density, self.target)
+        if isinstance(self.estimator, Auto):
+            left = self.estimator.estimate(rng, _each_its_own(situation, conditioner), designs)
+        else:
+            each = [
+                self.estimator.estimate(rng, _given(rng, situation, conditioner), designs)
+                for _ in range(_VALUES)
+            ]
+            stderr = np.std([one.value for one in each], axis=0, ddof=1) / np.sqrt(_VALUES)
+            left = replace(Estimate.mean(each), stderr=stderr)
+        return whole.less(left).at_least_zero()
+
+    def objective(
+        self, rng: np.random.Generator, situation: Situation
+    ) -> Callable[[Array, int], Array]:
+        whole = self.estimator.objective(rng, situation)
+        conditioner = Conditioner(situation.density, self.target)
+
+        def one_by_one(designs: Array, repeats: int) -> Array:
+            objectives = (
+                self.estimator.objective(rng, _given(rng, situation, conditioner))
+                for _ in range(repeats)
+            )
+            return np.vstack([each(designs, 1) for each in objectives])
+
+        left: Callable[[Array, int], Array] = one_by_one
+        if isinstance(self.estimator, Auto):
+            left = self.estimator.objective(rng, _each_its_own(situation, conditioner))
+
+        def values(designs: Array, repeats: int) -> Array:
+            rest = left(designs, _SEARCH_VALUES * repeats).reshape(_SEARCH_VALUES, repeats, -1)
+            return np.asarray(whole(designs, repeats) - rest.mean(axis=0))
+
+        return values
+
+
+def _each_its_own(situation: Situation, conditioner: Conditioner) -> Situation:
+    def draw(rng: np.random.Generator, count: int) -> Array:
+        return conditioner.given_a_draw(rng)(rng, count)
+
+    return replace(situation, draw=draw, resample=draw, largest_draw=conditioner.most)
+
+
+def _given(rng: np.random.Generator, situation: Situation, conditioner: Conditioner) -> Situation:
+    draw = conditioner.given_a_draw(rng)
+    return replace(situation, draw=draw, resample=draw, work=situation.work / 4)

@@ -1,0 +1,1 @@
+"""Whole studies against simulated truths: comparison and calibration."""

@@ -1,0 +1,154 @@
+"""What a new design adds: beside those under way, about the target, and for its cost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.errors import DesignError
+from lindley.estimators import Criterion, Estimate
+from lindley.model.constraint import FeasibleSet
+from lindley.model.model import Model
+from lindley.model.process import MAX_LOOKS
+from lindley.study.inference import Inference
+
+Objective = Callable[[Array, int], Array]
+
+
+class TimeIsUp(DesignError):
+    """A process has no later time left."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Both come from the chain rule, on the information of several experiments together.
+
+    A design adds its information with the pending ones, less theirs alone. What it tells about a
+    prediction is what it adds now, less what it would add once that outcome was known.
+    """
+
+    inference: Inference
+    pending: Array  # a row for each single experiment under way
+
+    def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
+        check_order(self.inference.model, self.inference.told_designs, designs)
+        found = self._added(rng, designs, self.pending.ravel())
+        if (predictions := self.inference.options.predictions) is not None:
+            known = [
+                self._added(rng, designs, np.append(self.pending, each)) for each in predictions
+            ]
+            found = found.less(Estimate.mean(known))
+        return found.at_least_zero() if len(self.pending) or predictions is not None else found
+
+    def objective(self, rng: np.random.Generator, copies: int) -> Objective:
+        model, predictions = self.inference.model, self.inference.options.predictions
+        now = self._adding(rng, copies, self.pending.reshape(1, -1))
+        later = None
+        if predictions is not None:
+            later = self._adding(
+                rng,
+                copies,
+                np.hstack([np.tile(self.pending.ravel(), (len(predictions), 1)), predictions]),
+            )
+        # Costs are relative to a usual one, so that a search still sees values in nats.
+        middle = model.space.from_unit(model.feasible.repaired(np.full((1, model.space.size), 0.5)))
+        usual = model.cost(middle)[0] * copies if model.cost else 1
+
+        def values(designs: Array, repeats: int) -> Array:
+            gains = now(designs, repeats) - (later(designs, repeats) if later else 0)
+            return np.asarray(gains * usual / model.cost(designs) if model.cost else gains)
+
+        return values
+
+    def criteria(self, rng: np.random.Generator, copies: int) -> list[Criterion]:
+        if self.inference.model.cost or self.inference.options.predictions is not None:
+            return []
+        fixed = self.pending.ravel()
+
+        def beside(whole: Criterion) -> Criterion:
+            return Criterion(
+                lambda designs, repeats: whole.values(_beside(designs, fixed), repeats),
+                lambda designs: whole.gradients(_beside(designs, fixed))[:, : designs.shape[1]],
+                whole.smooth,
+            )
+
+        return [beside(each) for each in self.inference.criteria(rng, copies + len(self.pending))]
+
+    def is_rough(self, copies: int) -> bool:
+        predicts = self.inference.options.predictions is not None
+        return self.inference.is_rough(copies + len(self.pending) + predicts)
+
+    def evaluation_limit(self, copies: int) -> int | None:
+        limit = self.inference.evaluation_limit(copies + len(self.pending))
+        return limit and max(limit - 3 * bool(len(self.pending)), 0)
+
+    def feasible(self) -> FeasibleSet:
+        model = self.inference.model
+        if not model.process or not len(
+            earlier := np.vstack([self.inference.told_designs, self.pending])
+        ):
+            return model.feasible
+        last, column = earlier[:, model.time_column].max(), model.time_column
+        if last >= model.space.from_unit(np.ones((1, model.space.size)))[0, column]:
+            raise TimeIsUp(
+                f"The process has been watched until {model.process}={last:g}, the end of its "
+                "range, and time only moves forward. Widen the range to go on."
+            )
+        return model.feasible.after(column, last)
+
+    def _added(self, rng: np.random.Generator, designs: Array, fixed: Array) -> Estimate:
+        together = self.inference.estimate(rng, _beside(designs, fixed))
+        if not len(fixed) or self.inference.options.utility:  # a variance is what remains after all
+            return together
+        return together.less(self.inference.estimate(rng, fixed[None]))
+
+    def _adding(self, rng: np.random.Generator, copies: int, fixed: Array) -> Objective:
+        """Beside one of the rows of `fixed`. Repeats take them in turn."""
+        count = fixed.shape[1] // self.inference.model.space.size
+        together = self.inference.objective(rng, copies + count)
+        if not count:
+            return together
+        alone, order = (
+            self.inference.objective(rng, count)(fixed, 16).mean(axis=0),
+            rng.permutation(len(fixed)),
+        )
+
+        def values(designs: Array, repeats: int) -> Array:
+            nonlocal order
+            if len(fixed) == 1:
+                return np.asarray(together(_beside(designs, fixed[0]), repeats) - alone)
+            turns, order = (
+                np.resize(order, (repeats, min(len(fixed), 4))),
+                np.roll(order, -repeats * 4 - 1),
+            )
+            each = [
+                together(_beside(designs, fixed[turn]), 1)[0] - alone[turn]
+                for turn in turns.ravel()
+            ]
+            return np.asarray(np.reshape(each, (*turns.shape, -1)).mean(axis=1))
+
+        return values
+
+
+def check_order(model: Model, told: Array, designs: Array) -> None:
+    """Under a process, each row of `designs` must hold later times than those told."""
+    if not model.process:
+        return
+    times = designs.reshape(len(designs), -1, model.space.size)[:, :, model.time_column]
+    last = told[:, model.time_column].max(initial=-np.inf)
+    if (times <= last).any():
+        raise DesignError(
+            f"{model.process}={times.min():g} is not after the last look, at {last:g}, and time "
+            "only moves forward. Give a later time, or retract the later looks and tell them "
+            "again."
+        )
+    if len(told) + times.shape[1] > MAX_LOOKS:
+        raise DesignError(
+            f"A process takes at most {MAX_LOOKS} looks. Begin a new study from ly.Draws of this "
+            "one."
+        )
+
+
+def _beside(designs: Array, fixed: Array) -> Array:
+    return np.hstack([designs, np.tile(fixed, (len(designs), 1))])

@@ -1,0 +1,69 @@
+"""How precisely the target is known."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.posterior import moments
+from lindley.errors import OptionError
+from lindley.estimators.joint import outcomes_at
+from lindley.model.layout import numbers
+from lindley.seeds import stream
+from lindley.study.inference import Inference
+
+_PREDICTION_DRAWS = 2**15
+
+
+def is_precise(inference: Inference, sd: Any) -> bool:
+    """`sd` is one limit for all targets, or a dict of limits for some of them."""
+    spreads = _spreads(inference)
+    limits = dict(sd) if isinstance(sd, Mapping) else dict.fromkeys(spreads, sd)
+    if not limits or not set(limits) <= set(spreads):
+        raise OptionError(
+            f"sd={sd!r} cannot be used. Give a number, or a dict with keys from {list(spreads)}."
+        )
+    return all((spreads[name] <= positive("sd", limit)).all() for name, limit in limits.items())
+
+
+def positive(option: str, value: Any) -> Array:
+    if (array := numbers(value)) is None or not (array > 0).all():
+        raise OptionError(f"{option}={value!r} cannot be used. Give a positive number.")
+    return array
+
+
+def _spreads(inference: Inference) -> dict[str, Array]:
+    model, options, belief = inference.model, inference.options, inference.belief()
+    if options.predictions is not None:
+        return _of_predictions(inference, options.predictions)
+    posterior = inference.posterior()
+    spreads = {name: np.asarray(each) for name, each in posterior.std().items()}
+    if model.members:
+        chances = np.array(list(posterior.probabilities().values()))
+        spreads["model"] = np.sqrt(chances * (1 - chances))
+    if (target := options.target) is None:
+        return spreads
+    if set(target.layout.shapes) <= set(spreads) and model.members:
+        return {name: spreads[name] for name in target.layout.shapes}
+    kept = belief.weights > 0
+    return target.layout.split(
+        moments(target.values(belief.points.values[kept]), belief.weights[kept])[1]
+    )
+
+
+def _of_predictions(inference: Inference, designs: Array) -> dict[str, Array]:
+    """Of the expected outcome: the covariance of two outcomes that share their parameters."""
+    model, rng = inference.model, stream(inference.options.seed, "stop")
+    if model.likelihood is None or model.process:
+        raise OptionError(
+            "sd= for a Prediction needs a likelihood and no process=. Stop by gain= instead."
+        )
+    values = inference.belief().resampled(rng, _PREDICTION_DRAWS).values
+    first, second = (
+        outcomes_at(int(rng.integers(2**62)), model.likelihood, values, designs) for _ in range(2)
+    )
+    products = (first - first.mean(axis=1, keepdims=True)) * (
+        second - second.mean(axis=1, keepdims=True)
+    )
+    return model.outcomes.split(np.sqrt(np.maximum(products.mean(axis=1), 0)))
