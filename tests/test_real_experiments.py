@@ -232,6 +232,7 @@ def test_a_list_is_told_whole_or_not_at_all():
     assert study.tell_all([({"time": 1}, 40), ({"time": 1}, 40, 1)]) == [2, 1]
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_prior_as_draws():
     a, b = np.random.default_rng(0).multivariate_normal([0, 0], [[1, 0.9], [0.9, 1]], 20_000).T
     model = ly.Model(

@@ -1,3 +1,3 @@
-from tests.conftest import compilations
+from tests.conftest import compilations, pytest_configure
 
-__all__ = ["compilations"]
+__all__ = ["compilations", "pytest_configure"]

@@ -89,19 +89,16 @@ class Posterior:
         return dict(zip(self._names, (masses / masses.sum()).tolist(), strict=True))
 
     def to_arviz(self, n: int = 4000) -> Any:
-        """`n` draws as four chains in the group `posterior` of a tree that ArviZ reads."""
-        import xarray  # slow to import, and needed only here
+        """`n` draws as four chains, in the kind of tree that the installed ArviZ reads."""
+        try:
+            import arviz
+        except ImportError as error:
+            raise OptionError("to_arviz() needs ArviZ. Install it with `pip install arviz`.") from error
 
         draws = self.sample(-(-n // 4) * 4 if isinstance(n, Integral) else n)
-        variables = {
-            name: (
-                ["chain", "draw", *(f"{name}_dim_{axis}" for axis in range(each.ndim - 1))],
-                each.reshape(4, -1, *each.shape[1:]),
-            )
-            for name, each in draws.items()
-        }
-        group = xarray.Dataset(variables, {"chain": np.arange(4), "draw": np.arange(-(-n // 4))})
-        return xarray.DataTree.from_dict({"posterior": group})
+        chains = {name: each.reshape(4, -1, *each.shape[1:]) for name, each in draws.items()}
+        is_old = arviz.__version__.startswith("0.")
+        return (arviz.convert_to_inference_data if is_old else arviz.convert_to_datatree)(chains)
 
     def __repr__(self) -> str:
         rows = [["parameter", "mean", "sd", "2.5%", "97.5%"]]

@@ -16,7 +16,7 @@ from lindley.model.prior import Prior
 DRAWS = 1024
 _FOR_ALL, _FOR_ONE = 0.02, 0.005  # the chances of a false alarm that each check allows
 _FAR_TAIL = 3e-4  # of the prior
-_FURTHEST = 40  # a coordinate at which a bounded parameter is on its bound
+_FURTHEST = 40.0  # a coordinate at which a bounded parameter is on its bound
 
 
 class Checkable(NamedTuple):

@@ -64,7 +64,8 @@ class _Function:
         self._arguments = named_arguments(function, "target", model.prior.layout.shapes)
         probes = model.prior.draw(stream(0, "target"), 37).values
         self._layout = Layout({name: part.shape for name, part in self._one(probes[0]).items()})
-        self._at_once, singly = False, self(probes)
+        self._at_once = False
+        singly = self(probes)
         with suppress(Exception):
             self._at_once = np.allclose(self._together(probes), singly, rtol=1e-9, atol=0)
 
