@@ -27,6 +27,7 @@ benchmarks: $(VENV)/installed peers
 	PEERS=.peers/bin/python $(BIN)/python -m benchmarks.estimators
 	$(BIN)/python -m benchmarks.gradients
 	$(BIN)/python -m benchmarks.real
+	$(BIN)/python -m benchmarks.workflow
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.accuracy
 	$(BIN)/python -m benchmarks.coverage

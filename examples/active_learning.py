@@ -2,28 +2,24 @@
 
     python examples/active_learning.py
 
-An ensemble of logistic regressions, each on a resample of the labels so far, stands for the belief.
+The trees of a forest, fitted to the labels so far, stand for draws from the belief.
 The data are scikit-learn's copy of the optical digits of Alpaydin and Kaynak (UCI).
 """
 
 import numpy as np
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import ExtraTreesClassifier
 
 import lindley as ly
 
-MEMBERS, BATCH, ROUNDS = 16, 10, 4
+TREES, BATCH, ROUNDS = 200, 3, 15
 
 
 def predictive_draws(rng, inputs, labels, known):
-    """(items, draws, classes). Random weights resample the labels without losing a class."""
-    members = (
-        LogisticRegression(C=30, max_iter=300).fit(
-            inputs[known], labels[known], rng.exponential(size=len(known)) ** 2
-        )
-        for _ in range(MEMBERS)
-    )
-    return np.stack([each.predict_proba(inputs) for each in members], axis=1)
+    """(items, draws, classes)."""
+    forest = ExtraTreesClassifier(TREES, random_state=int(rng.integers(2**31)))
+    trees = forest.fit(inputs[known], labels[known]).estimators_
+    return np.stack([tree.predict_proba(inputs) for tree in trees], axis=1)
 
 
 STRATEGIES = {

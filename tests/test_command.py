@@ -27,6 +27,7 @@ def test_demo_prints_rounds_and_draws_them(tmp_path, arguments):
     mean, std = map(float, rows[-1])
     assert abs(mean - 1.5) < 3.5 * std < 3.5 * float(rows[0][1])
     assert "Round 4" in done.stderr
+    assert len(list(tmp_path.glob("*.html"))) == 1
     (picture,) = tmp_path.glob("*.png")
     assert matplotlib.image.imread(picture).std() > 0.05
 

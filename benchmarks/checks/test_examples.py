@@ -38,5 +38,6 @@ def test_the_active_learning_example():
     done = python(str(ROOT / "examples" / "active_learning.py"))
     assert done.returncode == 0, done.stderr
     print(done.stdout)
-    last = dict(re.findall(r"(\w+): .* ([\d.]+)$", done.stdout, re.MULTILINE))
-    assert float(last["BatchBALD"]) > float(last["random"])
+    rows = re.findall(r"round ([\d.]+) .* ([\d.]+)$", done.stdout, re.MULTILINE)
+    assert len(rows) == 4
+    assert all(float(last) > float(first) + 0.1 for first, last in rows)

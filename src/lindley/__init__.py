@@ -10,6 +10,7 @@ from lindley.errors import (
     ModelError,
     OptionError,
     OutcomeError,
+    SheetError,
     SimulatorError,
     StoreError,
 )
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from lindley.model.outcomes import Above, Below, Failed
     from lindley.model.target import Prediction
     from lindley.model.variables import Choice, Integer, Real, Schedule
+    from lindley.simulation.command import Command
     from lindley.simulation.truth import simulate
     from lindley.study.planning import Plan
     from lindley.study.questions import eig, optimize
@@ -45,6 +47,7 @@ _HOMES = {
     "model.outcomes": ["Above", "Below", "Failed"],
     "model.target": ["Prediction"],
     "model.variables": ["Choice", "Integer", "Real", "Schedule"],
+    "simulation.command": ["Command"],
     "simulation.truth": ["simulate"],
     "study.planning": ["Plan"],
     "study.questions": ["eig", "optimize"],
@@ -57,6 +60,7 @@ __all__ = [
     "Below",
     "Censored",
     "Choice",
+    "Command",
     "Competing",
     "DesignError",
     "Draws",
@@ -76,6 +80,7 @@ __all__ = [
     "Prediction",
     "Real",
     "Schedule",
+    "SheetError",
     "SimulatorError",
     "StoreError",
     "Study",

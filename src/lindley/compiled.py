@@ -1,6 +1,5 @@
 """The border between NumPy on the host and compiled JAX programs."""
 
-import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.cores import core_count
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,5 +65,4 @@ def across_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> l
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return ThreadPoolExecutor(min(cores or 1, 8), thread_name_prefix=_THREAD)
+    return ThreadPoolExecutor(min(core_count(), 8), thread_name_prefix=_THREAD)

@@ -1,10 +1,17 @@
 """What Lindley raises. Each message names the thing, the cause and the remedy."""
 
 from numbers import Integral
+from typing import Self
 
 
 class LindleyError(Exception):
     """The base of every error that a user's mistake can cause."""
+
+    observation: int | str | None = None  # the id of the one at fault, where there is one
+
+    def about(self, id: int | str) -> Self:
+        self.observation = id
+        return self
 
 
 class ModelError(LindleyError):
@@ -29,6 +36,10 @@ class SimulatorError(LindleyError):
 
 class StoreError(LindleyError):
     """A study file cannot be opened or written."""
+
+
+class SheetError(LindleyError):
+    """A spreadsheet cannot be read or written."""
 
 
 class LindleyWarning(UserWarning):

@@ -10,7 +10,7 @@ from lindley.arrays import Array
 from lindley.belief.particles import Belief
 from lindley.errors import OptionError
 from lindley.model.competing import member_columns
-from lindley.model.layout import Layout, plain
+from lindley.model.layout import Layout, aligned, plain, to_scale
 from lindley.model.model import Model
 from lindley.model.prior import Points
 from lindley.seeds import checked_seed, stream
@@ -88,12 +88,19 @@ class Posterior:
         masses = self._all[1].reshape(len(self._names), -1).sum(axis=1)
         return dict(zip(self._names, (masses / masses.sum()).tolist(), strict=True))
 
+    def table(self) -> dict[str, list[float]]:
+        """For each number, such as `w[0]`: its mean, its sd, and the ends of its 95% interval."""
+        figures = np.column_stack([self._mean(), self._std(), *self._interval(0.95)])
+        return dict(zip(self._layout.columns, figures.tolist(), strict=True))
+
     def to_arviz(self, n: int = 4000) -> Any:
         """`n` draws as four chains, in the kind of tree that the installed ArviZ reads."""
         try:
             import arviz
         except ImportError as error:
-            raise OptionError("to_arviz() needs ArviZ. Install it with `pip install arviz`.") from error
+            raise OptionError(
+                "to_arviz() needs ArviZ. Install it with `pip install arviz`."
+            ) from error
 
         draws = self.sample(-(-n // 4) * 4 if isinstance(n, Integral) else n)
         chains = {name: each.reshape(4, -1, *each.shape[1:]) for name, each in draws.items()}
@@ -102,16 +109,12 @@ class Posterior:
 
     def __repr__(self) -> str:
         rows = [["parameter", "mean", "sd", "2.5%", "97.5%"]]
-        columns = zip(self._mean(), self._std(), *self._interval(0.95), strict=True)
-        for label, (mean, std, low, high) in zip(self._layout.columns, columns, strict=True):
-            rows.append([label, *(_to_scale(value, std) for value in (mean, std, low, high))])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        rows += [
+            [label, *(to_scale(x, row[1]) for x in row)] for label, row in self.table().items()
+        ]
         chances = self.probabilities() if self._names else {}
         heading = "".join(f"P({name}) = {chance:.3g}\n" for name, chance in chances.items())
-        return heading + "\n".join(
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in rows
-        )
+        return heading + "\n".join(aligned(rows))
 
     def _mean(self) -> Array:
         return np.concatenate([moments(*group)[0] for group in self._groups])
@@ -147,11 +150,3 @@ def moments(values: Array, weights: Array) -> tuple[Array, Array]:
     shares = weights / weights.sum()
     mean = values[0] + shares @ (values - values[0])
     return mean, np.sqrt(shares @ np.square(values - mean))
-
-
-def _to_scale(value: float, std: float) -> str:
-    """As many digits as give the standard deviation three."""
-    if std == 0 or value == 0:
-        return f"{value:g}"
-    digits = 3 + int(np.floor(np.log10(abs(value))) - np.floor(np.log10(std)))
-    return f"{value:#.{np.clip(digits, 2, 16)}g}".rstrip(".")

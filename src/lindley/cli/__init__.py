@@ -1,14 +1,18 @@
 """The `lindley` command. Heavy imports wait inside the commands, so that `--help` is quick."""
 
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-from lindley.errors import LindleyError
+from lindley.errors import LindleyError, OptionError
 
 app = App(name="lindley", help="Bayesian experimental design: which experiment to run next.")
+
+Flag = Annotated[bool, Parameter(negative="", show_default=False)]
+Output = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 
 
 @app.command
@@ -16,26 +20,195 @@ def demo(
     problem: Literal["death", "death-series", "linear", "sir"] = "death",
     /,
     *,
-    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
-    likelihood: Annotated[bool, Parameter(negative="")] = False,
+    output: Output = None,
+    likelihood: Flag = False,
     seed: int = 0,
+    json: Flag = False,
 ) -> None:
-    """Run four rounds of a study against a simulated truth, and draw them.
+    """Run four rounds of a study against a simulated truth, and report on them.
 
     Parameters
     ----------
     problem
         The model to study.
     output
-        Where to write the picture. By default, lindley-PROBLEM.png.
+        A picture (.png, .svg, .pdf) or a report (.html). By default, both, as lindley-PROBLEM.
     likelihood
         Use the model's likelihood, where it has one, in place of its simulator alone.
     seed
         For the study and for the simulated experiments.
     """
-    from lindley.cli.demo import run_demo
+    outputs = (
+        [output] if output else [Path(f"lindley-{problem}.{kind}") for kind in ("png", "html")]
+    )
+    _run("demo.demo", json, None, problem.replace("-", "_"), outputs, likelihood, seed)
 
-    run_demo(problem.replace("-", "_"), output or Path(f"lindley-{problem}.png"), likelihood, seed)
+
+@app.command
+def new(folder: Path, /, *, json: Flag = False) -> None:
+    """Make a study's folder, with a commented model.py to start from."""
+    _run("writing.new", json, None, folder)
+
+
+@app.command
+def check(folder: Path, /, *, json: Flag = False) -> None:
+    """Try the model: its shapes, its speed, its predictions and whether it can teach anything."""
+    _run("advising.check", json, folder)
+
+
+@app.command
+def ask(
+    folder: Path,
+    /,
+    *,
+    n: Annotated[int, Parameter(name=["-n", "--count"])] = 1,
+    sheet: Path | None = None,
+    start: Flag = False,
+    json: Flag = False,
+) -> None:
+    """Say which experiment to run next, and why.
+
+    Parameters
+    ----------
+    n
+        How many to choose together.
+    sheet
+        Also write the plan to this .csv or .xlsx file, with blank columns for the results.
+    start
+        Note them as under way, so that the next ask plans around them.
+    """
+    _run("advising.ask", json, folder, n, sheet, start)
+
+
+@app.command
+def tell(
+    folder: Path,
+    /,
+    *values: str,
+    sheet: Path | None = None,
+    id: str | None = None,
+    new: Flag = False,
+    json: Flag = False,
+) -> None:
+    """Record a result, as in `time=1.3 y=41`, or a sheet of them.
+
+    Parameters
+    ----------
+    values
+        The design and the outcome. An outcome may be `y=<0.5` (in quotes), `y=NA` or `y=failed`.
+    sheet
+        A CSV or xlsx file with the model's column names. All of it is imported, or none.
+    id
+        A name for the observation. Telling the same again then changes nothing.
+    new
+        Count the sheet's rows though an earlier sheet had the same.
+    """
+    if sheet is None:
+        _run("recording.tell", json, folder, values, id)
+    elif values or id:
+        raise OptionError("Give either --sheet or name=value words, not both.")
+    else:
+        _run("recording.tell_sheet", json, folder, sheet, new)
+
+
+@app.command
+def start(folder: Path, /, *values: str, id: str | None = None, json: Flag = False) -> None:
+    """Note that the experiment with these settings, as in `time=1.3`, is under way."""
+    _run("recording.start", json, folder, values, id)
+
+
+@app.command
+def amend(folder: Path, id: str, /, *values: str, json: Flag = False) -> None:
+    """Correct an observation's outcome, as in `y=40`, and its design if that is given too."""
+    _run("recording.amend", json, folder, id, values)
+
+
+@app.command
+def retract(folder: Path, id: str, /, *, json: Flag = False) -> None:
+    """Withdraw an observation, or an experiment under way."""
+    _run("recording.retract", json, folder, id)
+
+
+@app.command
+def status(folder: Path, /, *, refresh: Flag = False, json: Flag = False) -> None:
+    """Show the posterior, the record, what is under way and any findings.
+
+    Parameters
+    ----------
+    refresh
+        Work it out again, as after an edit of the model.
+    """
+    _run("showing.status", json, folder, refresh)
+
+
+@app.command
+def stop(
+    folder: Path, /, *, sd: float | None = None, gain: float | None = None, json: Flag = False
+) -> None:
+    """Say whether the study can stop.
+
+    Parameters
+    ----------
+    sd
+        Stop once every target's standard deviation is this small.
+    gain
+        Stop once the best experiment would gain this few nats for each unit of cost.
+    """
+    _run("advising.stop", json, folder, sd, gain)
+
+
+@app.command
+def report(folder: Path, /, *, output: Output = None, json: Flag = False) -> None:
+    """Write one HTML file about the study. By default it is report.html in the folder."""
+    _run("writing.report", json, folder, output)
+
+
+@app.command
+def compare(
+    folder: Path,
+    /,
+    *,
+    rounds: int = 8,
+    repeats: int = 20,
+    plan: Path | None = None,
+    json: Flag = False,
+) -> None:
+    """Set adaptive design against fixed and random designs, by simulation.
+
+    Parameters
+    ----------
+    rounds
+        Experiments in each simulated study.
+    repeats
+        Simulated studies for each strategy.
+    plan
+        A sheet of your own fixed designs. By default they are evenly spread.
+    """
+    _run("advising.compare", json, folder, rounds, repeats, plan)
+
+
+@app.command
+def export(
+    folder: Path,
+    /,
+    *,
+    output: Output = None,
+    draws: int = 4000,
+    format: Literal["csv", "xlsx"] = "csv",
+    json: Flag = False,
+) -> None:
+    """Write the observations and posterior draws. By default they go to export/ in the folder."""
+    _run("writing.export", json, folder, output, draws, format)
+
+
+def _run(name: str, as_json: bool, folder: Path | None, *arguments: object) -> None:
+    from lindley.cli.folder import Folder
+    from lindley.cli.terminal import answering
+
+    module, function = name.split(".")
+    with answering(as_json, "lindley") as answer:
+        opened = [] if folder is None else [Folder(folder)]
+        getattr(import_module(f"lindley.cli.{module}"), function)(answer, *opened, *arguments)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,20 +1,16 @@
 """A whole study against a simulated truth."""
 
+import logging
 import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from lindley import problems
 from lindley.arrays import Array
-from lindley.belief.posterior import Posterior
-from lindley.cli.progress import progress
+from lindley.cli.terminal import Answer
 from lindley.errors import OptionError
 from lindley.model.layout import describe
 from lindley.model.model import Model
@@ -25,45 +21,65 @@ from lindley.study.study import Study
 _ROUNDS, _CURVE_POINTS = 4, 15
 
 
-def run_demo(problem: str, picture: Path, likelihood: bool, seed: int) -> None:
-    if picture.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise OptionError(f"Cannot draw to {picture}. End the name with .png, .svg or .pdf.")
-    if not picture.parent.is_dir():
-        raise OptionError(
-            f"The folder {picture.parent} does not exist. Make it, or choose another."
-        )
-    began, console = time.perf_counter(), Console(highlight=False, markup=False)
-    make = getattr(problems, problem)
+logger = logging.getLogger("lindley")
+
+
+def demo(answer: Answer, problem: str, outputs: list[Path], likelihood: bool, seed: int) -> None:
+    for path in outputs:
+        if path.suffix[1:].lower() not in ["html", *FigureCanvasBase.get_supported_filetypes()]:
+            raise OptionError(f"Cannot write {path}. End the name with .html, .png, .svg or .pdf.")
+        if not path.parent.is_dir():
+            raise OptionError(
+                f"The folder {path.parent} does not exist. Make it, or choose another."
+            )
+
+    began, make = time.perf_counter(), getattr(problems, problem)
     model = make() if problem == "sir" else make(black_box=not likelihood)
     truth, study = problems.TRUTHS[problem], Study(model, seed=seed)
     source = "its likelihood" if model.likelihood else "a simulator alone"
-    console.print(f"The {problem} model, from {source}. The hidden truth is {describe(truth)}.")
+    answer.add(
+        f"The {problem} model, from {source}. The hidden truth is {describe(truth)}.",
+        "",
+        truth=truth,
+    )
 
     rounds = []
     for number in range(1, _ROUNDS + 1):
-        with progress(f"Round {number}"):
-            design = study.ask()
-            settings, chosen, designs = _slice_through(model, design)
-            gains = study.eig([*designs, design])
-            outcome = simulate(model, truth, design, seed=seed * _ROUNDS + number)
-            study.tell(design, outcome)
-            posterior = study.posterior
+        logger.info("Round %d of %d", number, _ROUNDS)
+        design = study.ask()
+        settings, chosen, designs = _slice_through(model, design)
+        gains = study.eig([*designs, design])
+        outcome = simulate(model, truth, design, seed=seed * _ROUNDS + number)
+        study.tell(design, outcome)
+        posterior = study.posterior
         rounds.append(
             Round(settings, gains.value[:-1], gains.stderr[:-1], chosen, posterior.sample(8000))
         )
-        console.print(f"\nRound {number}: {describe(design)} gave {outcome}", style="bold")
-        console.print(f"Expected gain {gains[-1]}")
-        console.print(_table(posterior, truth))
+        rows = [
+            [name, *(f"{x:.3f}" for x in [*row, truth[name]])]
+            for name, row in posterior.table().items()
+        ]
+        title = f"Round {number}: {describe(design)} gave {outcome}\nExpected gain {gains[-1]}"
+        answer.add_table(title, [["parameter", "mean", "sd", "2.5%", "97.5%", "truth"], *rows])
 
-    try:
-        rounds_figure(
-            f"{problem}, from {source}", model.space.layout.columns[0], rounds, truth
-        ).savefig(picture, dpi=130)
-    except OSError as error:
-        raise OptionError(
-            f"Cannot write {picture}: {error.strerror}. Choose another with -o."
-        ) from error
-    console.print(f"\nWrote {picture} after {time.perf_counter() - began:.0f} s.", soft_wrap=True)
+    for path in outputs:
+        if path.suffix.lower() == ".html":
+            study.report(path)
+            continue
+        try:
+            rounds_figure(
+                f"{problem}, from {source}", model.space.layout.columns[0], rounds, truth
+            ).savefig(path, dpi=130)
+        except OSError as error:
+            raise OptionError(
+                f"Cannot write {path}: {error.strerror}. Choose another with -o."
+            ) from error
+    written = list(map(str, outputs))
+    answer.add(
+        f"Wrote {' and '.join(written)} after {time.perf_counter() - began:.0f} s.",
+        paths=written,
+        **study.summary(),
+    )
 
 
 def _slice_through(
@@ -77,14 +93,3 @@ def _slice_through(
     points[:, 0] = end * np.linspace(0, 1, _CURVE_POINTS) ** 1.5
     rows = model.space.from_unit(points)
     return rows[:, 0], float(flat[0]), [model.space.decode(row) for row in rows]
-
-
-def _table(posterior: Posterior, truth: dict[str, float]) -> Table:
-    table = Table("parameter", box=box.SIMPLE_HEAD, show_edge=False)
-    for heading in ("mean", "sd", "2.5%", "97.5%", "truth"):
-        table.add_column(heading, justify="right")
-    mean, std, interval = posterior.mean(), posterior.std(), posterior.interval()
-    for name, value in truth.items():
-        figures = mean[name], std[name], *interval[name], value
-        table.add_row(Text(name), *(f"{figure:.3f}" for figure in figures))
-    return table

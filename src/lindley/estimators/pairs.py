@@ -128,7 +128,7 @@ def own_scores(scorer: Scorer, outcomes: Array, particles: Array, designs: Array
 
 
 def _possible(scores: Array) -> Array:
-    return np.where(scores < np.inf, scores, -np.inf)
+    return np.where(scores < np.inf, scores, -np.inf).astype(float, copy=False)
 
 
 @compiled

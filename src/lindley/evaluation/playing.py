@@ -25,6 +25,8 @@ from lindley.surrogates import Pointwise
 
 logger = logging.getLogger("lindley")
 
+_PLAYING = "Playing study %d of %d"
+
 
 @final
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ def evaluate(
     played = []
     for repeat, truth in enumerate(truths):
         logger.info(
-            "Playing study %d of %d",
+            _PLAYING,
             repeat + 1,
             len(truths),
             extra={"progress": (repeat, len(truths))},
@@ -134,6 +136,7 @@ def evaluate(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LindleyWarning)
             played.append(_played(model, resolved, plan, rounds, truth, repeat))
+    logger.info(_PLAYING, len(truths), len(truths), extra={"progress": (len(truths),) * 2})
     information, misses, ranks = map(np.array, zip(*played, strict=True))
     layout = (resolved.target or model.prior).layout
     return Evaluation(

@@ -1,6 +1,5 @@
 """A prior given as joint draws, such as those of an earlier fit."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, final
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import ModelError
-from lindley.model.layout import Layout, numbers
+from lindley.model.layout import Layout, numbers, split_column
 from lindley.model.mixture import Mixture
 from lindley.seeds import stream
 
@@ -90,10 +89,7 @@ def _from_columns(frame: Any) -> dict[str, Any]:
     """The columns `x[0]`, `x[1]` are the entries of one array."""
     entries: dict[str, dict[tuple[int, ...], Any]] = {}
     for label in frame.columns:
-        match = re.fullmatch(r"(.+)\[([\d, ]+)\]", str(label))
-        name, index = (
-            (match[1], tuple(map(int, match[2].split(",")))) if match else (str(label), ())
-        )
+        name, index = split_column(str(label))
         entries.setdefault(name, {})[index] = np.asarray(frame[label])
 
     named = {}

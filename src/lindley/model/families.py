@@ -93,6 +93,10 @@ def _exact_embedding(law: Any) -> Callable[[Any], jax.Array] | None:
     return None
 
 
+def has_exact_fisher(law: Any) -> bool:
+    return _exact_embedding(unwrapped(law)) is not None
+
+
 def is_normal(law: Any) -> bool:
     return type(unwrapped(law)) is dist.Normal
 

@@ -117,11 +117,13 @@ class Integrated(Experiment):
             return jnp.nan_to_num(joint(position), nan=-jnp.inf, neginf=-jnp.inf)
 
         def precision(position: jax.Array) -> Any:
-            expected = self.full.fisher(jax.random.key(0), values, position, design) + np.eye(size)
-            if len(outcome) == self.full.function.outcomes.size:
-                return expected
-            observed = -jax.hessian(joint)(position)  # a partial outcome tells less than expected
-            return jnp.where(jnp.isfinite(jnp.linalg.cholesky(observed)).all(), observed, expected)
+            function = self.full.function
+            # A partial outcome tells less than expected, and a sampled expectation is slow.
+            if function.has_exact_fisher and len(outcome) == function.outcomes.size:
+                return self.full.fisher(jax.random.key(0), values, position, design) + np.eye(size)
+            observed = jnp.nan_to_num(-jax.hessian(joint)(position))
+            is_peak = jnp.isfinite(jnp.linalg.cholesky(observed - 0.05 * np.eye(size))).all()
+            return jnp.where(is_peak, observed, jnp.diag(jnp.abs(observed).sum(axis=1) + 1))
 
         far = jax.vmap(joint)(jnp.asarray(nodes.wide))
         usable = jnp.nan_to_num(far, nan=-jnp.inf, neginf=-jnp.inf)

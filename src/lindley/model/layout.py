@@ -1,6 +1,7 @@
 """Named arrays, and their places in one flat vector."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +34,7 @@ class Layout:
     def columns(self) -> list[str]:
         """A label for each entry: `rate`, `x[0]`, `w[1,2]`."""
         return [
-            f"{name}[{','.join(map(str, index))}]" if index else name
+            column_name(name, index)
             for name, shape in self.shapes.items()
             for index in np.ndindex(shape)
         ]
@@ -68,6 +69,16 @@ class Layout:
         }
 
 
+def column_name(name: str, index: Shape) -> str:
+    return f"{name}[{','.join(map(str, index))}]" if index else name
+
+
+def split_column(label: str) -> tuple[str, Shape]:
+    """The inverse of `column_name`."""
+    match = re.fullmatch(r"(.+)\[(\d+(?:, ?\d+)*)\]", label)
+    return (match[1], tuple(map(int, match[2].split(",")))) if match else (label, ())
+
+
 def plain(value: Any) -> Any:
     """A Python number for a scalar, and a NumPy array of its own otherwise."""
     array = np.array(value)
@@ -100,3 +111,19 @@ def numbers(value: Any) -> Array | None:
     except ValueError:
         return None
     return array.astype(float) if array.dtype.kind in "biuf" else None
+
+
+def to_scale(value: float, std: float) -> str:
+    """As many digits as give the standard deviation three."""
+    if std == 0 or value == 0:
+        return f"{value:g}"
+    digits = 3 + int(np.floor(np.log10(abs(value))) - np.floor(np.log10(std)))
+    return f"{value:#.{np.clip(digits, 2, 16)}g}".rstrip(".")
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    """A table's lines, with its first column to the left and the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
+    ]

@@ -44,6 +44,10 @@ class LikelihoodFunction:
         self.support = agreed(traced.inspect(self._support))
         normal = traced.inspect(lambda result: all(map(families.is_normal, self.laws(result))))
         self.is_normal = all(normal)
+        known = traced.inspect(
+            lambda result: all(map(families.has_exact_fisher, self.laws(result)))
+        )
+        self.has_exact_fisher = all(known)
         self.count_limits = agreed(traced.inspect(self._count_limits))
 
     def laws(self, result: Any) -> list[Any]:
@@ -126,7 +130,7 @@ class Likelihood(Experiment):
         def directly() -> jax.Array:
             # Nested maps leave work that depends on the outcome alone, or on the parameters alone,
             # outside the loop over pairs.
-            row = jax.vmap(lambda y, row: self._pair(y, row, design), (None, 0))
+            row = jax.vmap(partial(self._pair, design=design), (None, 0))
             table: jax.Array = jax.vmap(row, (0, None))(outcomes, parameters)
             return table
 

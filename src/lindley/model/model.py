@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
+from numbers import Real as RealNumber
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from lindley.model.traced import TracedFunction
 from lindley.model.variables import Choice, Integer, Real, Variable
 
 RESERVED = ("rng", "key", "seed", "id", "past")
+MAX_PARAMETERS, MAX_DESIGN, MAX_OUTPUTS = 5_000, 10_000, 20_000
 
 
 class Model:
@@ -41,6 +43,7 @@ class Model:
         simulator: Returns a number, an array or a dict of them; NaN is the outcome `Failed`.
             It takes `rng` (a NumPy generator; any Python works) or `key` (JAX code).
         vectorized: The simulator takes and returns arrays with a leading axis of runs.
+        timeout: Seconds that one run may take. Runs then go to processes that can be ended.
         summary: Reduces a simulator's outcome to the features that a surrogate learns.
         latent: Like `prior`, but drawn afresh for each experiment and integrated out.
         constraint: Any Python function of the design variables; true where a design is allowed.
@@ -57,6 +60,7 @@ class Model:
         likelihood: Callable[..., Any] | None = None,
         simulator: Callable[..., Any] | None = None,
         vectorized: bool = False,
+        timeout: float | None = None,
         summary: Callable[..., Any] | None = None,
         latent: Mapping[str, Any] | None = None,
         constraint: Callable[..., Any] | None = None,
@@ -70,10 +74,16 @@ class Model:
         self.copies: Shape = ()
         self.simulator, self.vectorized, self.process = simulator, vectorized, process
         self.summary = None if summary is None else Summary(summary)
+        self.timeout = timeout
+        self.executor: Any = None  # see `using`
+        if timeout is not None and not (isinstance(timeout, RealNumber) and 0 < timeout < np.inf):
+            raise ModelError(f"timeout={timeout!r} cannot be used. Give seconds, more than 0.")
         self.members: dict[str, Model] = {}  # see `Competing`
         self._names = [*self.prior.layout.shapes, *self.latent.layout.shapes, *design]
         _check_unique(self._names)
         self.inputs = self.prior.layout.joined(self.latent.layout)
+        _check_size("parameters", self.inputs.size, MAX_PARAMETERS)
+        _check_size("design variables", self.space.size, MAX_DESIGN)
         if likelihood is None and simulator is None:
             raise ModelError(
                 "The model has no way to give outcomes. Pass likelihood= or simulator=."
@@ -91,6 +101,7 @@ class Model:
             self.likelihood = self.full_likelihood = Likelihood(self._likelihood(likelihood))
             self.outcomes = self.full_likelihood.function.outcomes
             self.check_outcome_names(self.outcomes.shapes)
+            _check_size("outcomes", self.outcomes.size, MAX_OUTPUTS)
             if latent:
                 self.likelihood = Integrated(
                     self.full_likelihood, Nodes(latent, self.full_likelihood)
@@ -105,6 +116,11 @@ class Model:
                 raise ModelError(
                     "A simulator that takes `key` is JAX code, which Lindley itself vectorises. "
                     "Remove `rng` and vectorized=True, or remove `key`."
+                )
+            if "key" in arguments and timeout is not None:
+                raise ModelError(
+                    "A simulator that takes `key` is compiled, so a run cannot be stopped. "
+                    "Remove timeout=."
                 )
             if "key" in arguments and process is None:
                 self.jax_simulator = TracedFunction(
@@ -121,7 +137,14 @@ class Model:
             raise ModelError(f"repeat() was given {n!r}. Give a whole number, 1 or more.")
         repeated = copy.copy(self)
         repeated.copies = (int(n), *self.copies)
+        _check_size("design variables", repeated.copy_count * self.space.size, MAX_DESIGN)
         return repeated
+
+    def using(self, executor: Any) -> "Model":
+        """The same, with its simulator's runs going to `executor`."""
+        placed = copy.copy(self)
+        placed.executor = executor
+        return placed
 
     def single(self) -> "Model":
         """Without any repeat."""
@@ -149,8 +172,12 @@ class Model:
         kind: Any = Integer if whole else Real
         design = {str(self.process): kind(times.min(), times.max(), shape=(looks,))}
         return Model(
-            self._given_prior, design, simulator=self.simulator, vectorized=self.vectorized
-        )
+            self._given_prior,
+            design,
+            simulator=self.simulator,
+            vectorized=self.vectorized,
+            timeout=self.timeout,
+        ).using(self.executor)
 
     def encode_design(self, design: Any) -> Array:
         """Check a user's design, and give a flat row for each single experiment in it."""
@@ -220,6 +247,14 @@ class Model:
                 "With process=, a simulator returns one path for a vector of times, so it can have "
                 "no summary= and no other design variable. Summarise each look inside it."
             )
+
+
+def _check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise ModelError(
+            f"The model's {what} hold {size:,} numbers, and the limit is {limit:,}. Describe them "
+            "by fewer."
+        )
 
 
 def _check_unique(names: list[Any]) -> None:

@@ -131,9 +131,11 @@ def infonce_loss(critic: Critic, groups: jax.Array) -> jax.Array:
 
 def two_way_loss(critic: Critic, rows: jax.Array) -> jax.Array:
     """Each pair of a batch is told from the others' parameters, and from their outcomes."""
-    table = critic.table(rows)
-    both: jax.Array = jax.nn.logsumexp(table, 0) + jax.nn.logsumexp(table, 1)
-    return both / 2 - jnp.diagonal(table)
+    table: Any = critic.table(rows)
+    losses: jax.Array = (
+        jax.nn.logsumexp(table, 0) + jax.nn.logsumexp(table, 1)
+    ) / 2 - table.diagonal()
+    return losses
 
 
 def ratio_loss(critic: Critic, groups: jax.Array) -> jax.Array:

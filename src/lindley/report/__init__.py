@@ -1,1 +1,1 @@
-"""Plots from plain arrays."""
+"""Plots and HTML from plain arrays."""

@@ -1,6 +1,6 @@
 """The ways to call a simulator: run by run, vectorised, or as compiled JAX code."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,11 @@ from lindley.model.likelihood import Likelihood
 from lindley.model.model import Model
 from lindley.model.outcomes import named
 from lindley.model.traced import TracedFunction
+from lindley.model.variables import Choice
 from lindley.seeds import stream
+from lindley.simulation.calls import Task
+from lindley.simulation.command import Command
+from lindley.simulation.dispatch import Piece, dispatch
 
 _JAX_CHUNK = 256
 _LATENT_BLOCK = 1024
@@ -40,21 +44,27 @@ class Stacked(NamedTuple):
     length: int
 
 
-def drive(model: Model, batch: Batch) -> Iterator[Any]:
-    """In order: the result of one run, a `Stacked` of several, or the exception that one raised."""
+def drive(model: Model, batch: Batch) -> Iterator[Piece]:
+    """Each item of a piece is one run's result, the exception that it raised, or a `Stacked`."""
     if model.members:
         return _competing(model, batch)
     if model.latent.dimension:
         batch = batch._replace(parameters=np.hstack([batch.parameters, _latents(model, batch)]))
     if model.simulator is None or model.jax_simulator is not None:
         return _compiled(model, batch)
-    if model.vectorized:
+    if model.vectorized and not isinstance(model.simulator, Command):
         return _vectorised(model, model.simulator, batch)
     return _one_by_one(model, model.simulator, batch)
 
 
-def singly(results: Iterator[Any]) -> Iterator[Any]:
+def in_order(pieces: Iterable[Piece]) -> Iterator[Any]:
     """What `drive` gives, run by run."""
+    return singly(
+        result for _, results in sorted(pieces, key=lambda piece: piece[0]) for result in results
+    )
+
+
+def singly(results: Iterable[Any]) -> Iterator[Any]:
     for result in results:
         if not isinstance(result, Stacked):
             yield result
@@ -64,7 +74,7 @@ def singly(results: Iterator[Any]) -> Iterator[Any]:
             yield parts["y"] if list(parts) == ["y"] else parts
 
 
-def _competing(model: Model, batch: Batch) -> Iterator[Any]:
+def _competing(model: Model, batch: Batch) -> Iterator[Piece]:
     indices, streams = batch.parameters[:, 0].astype(int), {}
     for index, (member, columns) in enumerate(
         zip(model.members.values(), member_columns(model), strict=True)
@@ -74,8 +84,8 @@ def _competing(model: Model, batch: Batch) -> Iterator[Any]:
             theirs = Batch(
                 batch.parameters[rows, slice(*columns)], batch.designs[rows], key, batch.first
             )
-            streams[index] = singly(drive(member, theirs))
-    return (next(streams[index]) for index in indices)
+            streams[index] = in_order(drive(member.using(model.executor), theirs))
+    yield 0, [next(streams[index]) for index in indices]
 
 
 def _latents(model: Model, batch: Batch) -> Array:
@@ -89,44 +99,45 @@ def _latents(model: Model, batch: Batch) -> Array:
     return np.vstack(drawn)[skipped : skipped + len(batch.designs)]
 
 
-def _generator(batch: Batch) -> np.random.Generator:
-    return np.random.Generator(np.random.Philox([*batch.key.tolist(), batch.first]))
+def _dispatched(
+    model: Model,
+    simulator: Callable[..., Any],
+    batch: Batch,
+    columns: dict[str, Any],
+    at_once: bool,
+) -> Iterator[Piece]:
+    wanted = model.simulator_arguments
+    columns = {name: column for name, column in columns.items() if name in wanted}
+    task = Task(
+        simulator, columns, "rng" in wanted, at_once, batch.key, batch.first, len(batch.designs)
+    )
+    return dispatch(task, model.executor, model.timeout)
 
 
-def _one_by_one(model: Model, simulator: Callable[..., Any], batch: Batch) -> Iterator[Any]:
-    wanted, count = model.simulator_arguments, len(batch.designs)
+def _one_by_one(model: Model, simulator: Callable[..., Any], batch: Batch) -> Iterator[Piece]:
+    arrays = model.inputs.unpack(batch.parameters) | model.space.layout.unpack(batch.designs)
     columns = {
-        name: column.tolist() if column.ndim == 1 else list(column.copy())
-        for name, column in model.inputs.unpack(batch.parameters).items()
+        name: each.tolist() if each.ndim == 1 else list(each.copy())
+        for name, each in arrays.items()
     }
-    for name, column in model.space.layout.split(batch.designs).items():
-        columns[name] = [model.space.variables[name].decode(value) for value in column]
-    # Moving one generator's counter is several times cheaper than making a generator per run.
-    rng = _generator(batch)
-    bits, columns["rng"] = rng.bit_generator, [rng] * count
-    state = np.random.Philox(key=batch.key).state
-    for row in range(count):
-        state["state"]["counter"][-1] = batch.first + row
-        bits.state = state
-        try:
-            yield simulator(**{name: columns[name][row] for name in wanted})
-        except Exception as error:
-            yield error
+    for name, variable in model.space.variables.items():
+        if isinstance(variable, Choice):
+            columns[name] = [variable.decode(value) for value in arrays[name]]
+    return _dispatched(model, simulator, batch, columns, False)
 
 
-def _vectorised(model: Model, simulator: Callable[..., Any], batch: Batch) -> Iterator[Any]:
+def _vectorised(model: Model, simulator: Callable[..., Any], batch: Batch) -> Iterator[Piece]:
     count = len(batch.designs)
-    given = model.inputs.unpack(batch.parameters.copy())
-    given |= model.space.decode_many(batch.designs, (count,))
-    given["rng"] = _generator(batch)
-    try:
-        result = simulator(**{name: given[name] for name in model.simulator_arguments})
-    except Exception as error:
+    columns = model.inputs.unpack(batch.parameters.copy())
+    columns |= model.space.decode_many(batch.designs, (count,))
+    ((_, (result,)),) = _dispatched(model, simulator, batch, columns, True)
+    if isinstance(result, Exception):
         # One bad input takes the whole call down, and finding it would overspend the budget.
         raise SimulatorError(
-            f"The vectorised simulator raised {type(error).__name__}: {error}. Correct it, return "
-            "NaN for the runs that fail, or drop vectorized=True so that they crash one by one."
-        ) from error
+            f"The vectorised simulator raised {type(result).__name__}: {result}. Correct it, "
+            "return NaN for the runs that fail, or drop vectorized=True so that they crash one "
+            "by one."
+        ) from result
     for name, value in named(result).items():
         rows = (len(value),) if isinstance(value, list | tuple) else np.shape(value)[:1]
         if rows != (count,):
@@ -134,10 +145,10 @@ def _vectorised(model: Model, simulator: Callable[..., Any], batch: Batch) -> It
                 f"The simulator was given {count} runs, but its outcome '{name}' does not have "
                 f"{count} rows. With vectorized=True, the first axis of each outcome is the run."
             )
-    yield Stacked(named(result), count)
+    yield 0, [Stacked(named(result), count)]
 
 
-def _compiled(model: Model, batch: Batch) -> Iterator[Any]:
+def _compiled(model: Model, batch: Batch) -> Iterator[Piece]:
     source, count = model.jax_simulator or model.full_likelihood, len(batch.designs)
     program = partial(_program(source), batch.key.astype(np.uint32))
     indices = batch.first + np.arange(count)
@@ -148,7 +159,7 @@ def _compiled(model: Model, batch: Batch) -> Iterator[Any]:
                 batch.parameters[invalid.argmax()], batch.designs[invalid.argmax()]
             )
         results = source.function.outcomes.unpack(results)
-    yield Stacked(results, count)
+    yield 0, [Stacked(results, count)]
 
 
 @lru_cache(maxsize=16)

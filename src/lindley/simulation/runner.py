@@ -1,6 +1,7 @@
 """Turn whatever a simulator returns into rows of numbers."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from lindley.model.layout import Layout, describe, numbers
 from lindley.model.model import Model
 from lindley.model.outcomes import Failed, Outcome, as_outcome, flattened, named
 from lindley.seeds import stream
-from lindley.simulation.drivers import Batch, Stacked, drive, singly
+from lindley.simulation.drivers import Batch, Stacked, drive, in_order, singly
 from lindley.simulation.runs import Runs
+
+logger = logging.getLogger("lindley")
 
 PILOT = 32
 """The first runs go alone, so that a broken simulator is reported at once and can be replayed."""
@@ -22,34 +25,75 @@ _BATCH = 16384
 
 
 def run(
-    model: Model, parameters: Array, designs: Array, seed: int, earlier: Runs | None = None
+    model: Model,
+    parameters: Array,
+    designs: Array,
+    seed: int,
+    earlier: Runs | None = None,
+    finished: MutableMapping[int, Runs] | None = None,
 ) -> Runs:
     """Run the simulator once for each row, and add the runs to `earlier`.
 
-    A run's random numbers depend only on `seed` and its position among all the runs.
+    A run's random numbers depend only on `seed` and its position among all the runs. `finished`
+    gets each piece as it arrives, by its first row; those that it already holds are not run again.
     """
     key = stream(seed, "runs").integers(2**63, size=2, dtype=np.uint64)
     whole = Batch(parameters, designs, key, len(earlier) if earlier else 0)
-    parts, layout = ([earlier], earlier.layout) if earlier else ([], None)
-    start = 0
-    while start < len(designs):
-        position = whole.first + start
-        stop = start + {0: PILOT, PILOT: SECOND_PILOT}.get(position, _BATCH)
-        part, error = _collect(model, whole.part(slice(start, stop)), layout)
-        if position == 0 and part.crashed.all():
+    pieces = {} if finished is None else finished
+    layout = next(
+        (each.layout for each in [earlier, *pieces.values()] if each and each.layout), None
+    )
+    done, error = sum(map(len, pieces.values())), None
+    for start, stop in _batches(whole, pieces):
+        for offset, results in drive(model, whole.part(slice(start, stop))):
+            count = sum(each.length if isinstance(each, Stacked) else 1 for each in results)
+            rows = slice(start + offset, start + offset + count)
+            pieces[rows.start] = part = _collect(model, whole.part(rows), results, layout)
+            layout, done = part.layout, done + count
+            error = next((each for each in results if isinstance(each, Exception)), error)
+            logger.debug("Running the simulator", extra={"progress": (done, len(designs))})
+        if (
+            whole.first == 0
+            and stop <= PILOT
+            and all(each.crashed.all() for each in pieces.values())
+            and done >= min(PILOT, len(designs))
+        ):
+            pieces.clear()
             raise SimulatorError(
-                f"The simulator raised {part.errors[-1]} in each of its first {len(part)} runs, "
+                f"The simulator raised {part.errors[-1]} in each of its first {done} runs, "
                 f"for example at {describe_inputs(model, part, -1)}. Correct it and try again."
             ) from error
-        parts.append(part)
-        layout, start = part.layout, stop
-    return Runs.joined(parts)
+    return Runs.joined(
+        [*([earlier] if earlier else []), *(pieces[start] for start in sorted(pieces))]
+    )
+
+
+def _batches(whole: Batch, pieces: Mapping[int, Runs]) -> Iterator[tuple[int, int]]:
+    """The rows that are still to run. A vectorised call's size shapes its draws, so it is fixed."""
+    start, count, known = (
+        0,
+        len(whole.designs),
+        {first: len(each) for first, each in pieces.items()},
+    )
+    while start < count:
+        position = whole.first + start
+        end = (
+            PILOT
+            if position < PILOT
+            else PILOT + SECOND_PILOT
+            if position == PILOT
+            else position + _BATCH
+        )
+        stop = min(end - whole.first, count, *(first for first in known if first > start))
+        if start not in known:
+            yield start, stop
+        start = start + known[start] if start in known else stop
 
 
 def run_once(model: Model, parameters: Array, design: Array, seed: int) -> Any:
     """The raw result of one run, as a real experiment would give it: before any summary."""
     key = stream(seed, "once").integers(2**63, size=2, dtype=np.uint64)
-    (result,) = singly(drive(model, Batch(parameters[None], design[None], key, 0)))
+    (result,) = in_order(drive(model, Batch(parameters[None], design[None], key, 0)))
     if isinstance(result, Exception):
         raise SimulatorError(f"The simulator raised {_message(result)}. Correct it.") from result
     return result
@@ -80,16 +124,14 @@ def describe_inputs(model: Model, runs: Runs, row: int) -> str:
     return describe(parameters | model.space.decode(runs.designs[row]))
 
 
-def _collect(model: Model, batch: Batch, layout: Layout | None) -> tuple[Runs, Exception | None]:
-    """The runs of one batch, and the last exception among them."""
+def _collect(model: Model, batch: Batch, results: list[Any], layout: Layout | None) -> Runs:
     errors = np.full(len(batch.designs), "", object)
     blocks: list[tuple[int, Array]] = []
-    last, row = None, 0
-    results = drive(model, batch)
-    for result in singly(results) if model.summary else results:
+    row = 0
+    for result in singly(results) if model.summary else _stacked(results):
         try:
             if isinstance(result, Exception):
-                errors[row], last = _message(result), result
+                errors[row] = _message(result)
             elif isinstance(result, Stacked):
                 layout, block = _from_stacked(result, layout)
                 blocks.append((row, block))
@@ -106,7 +148,27 @@ def _collect(model: Model, batch: Batch, layout: Layout | None) -> tuple[Runs, E
     for start, block in blocks:
         outcomes[start : start + len(block)] = block
     outcomes[~np.isfinite(outcomes).all(axis=1)] = np.nan
-    return Runs(batch.parameters, batch.designs, outcomes, errors, layout), last
+    return Runs(batch.parameters, batch.designs, outcomes, errors, layout)
+
+
+def _stacked(results: list[Any]) -> list[Any]:
+    """As one block where all are plain and alike, which is far faster to read."""
+    first, kinds = results[0], set(map(type, results))
+    if kinds == {dict} and all(each.keys() == first.keys() for each in results):
+        columns = {name: [each[name] for each in results] for name in first}
+    else:
+        columns = {"y": results}
+    if any(
+        isinstance(each, np.ma.MaskedArray | Stacked)
+        for column in columns.values()
+        for each in column
+    ):
+        return results
+    arrays = {name: numbers(column) for name, column in columns.items()}
+    usable = arrays and all(
+        each is not None and np.isfinite(each).all() for each in arrays.values()
+    )
+    return [Stacked(arrays, len(results))] if usable else results
 
 
 def _from_stacked(stacked: Stacked, layout: Layout | None) -> tuple[Layout, Array]:

@@ -1,7 +1,10 @@
 """Simulator runs, kept in the store so that none is paid for twice."""
 
+import hashlib
 import logging
+import time
 from typing import NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -11,9 +14,11 @@ from lindley.model.model import Model
 from lindley.simulation.runner import PILOT, SECOND_PILOT, describe_inputs, run
 from lindley.simulation.runs import Runs
 from lindley.study import archive
-from lindley.study.store import Store
+from lindley.study.store import PIECES, Store
 
 logger = logging.getLogger("lindley")
+
+_QUICK_PROBES, _SLOW = 4, 2.0  # runs, and the seconds that they take
 
 
 class _Batch(NamedTuple):
@@ -40,10 +45,38 @@ class _Batch(NamedTuple):
         return Runs(self.parameters, self.designs, self.outcomes, errors, layout)
 
 
+def _loaded(store: Store, data: bytes) -> Runs:
+    try:
+        return archive.loads(data, _Batch).runs()
+    except (KeyError, ValueError, EOFError, BadZipFile) as error:
+        raise store.damaged("its simulator runs cannot be read") from error
+
+
+class _Finished(dict[int, Runs]):
+    """The pieces of a batch that is under way. Each is stored as it arrives."""
+
+    def __init__(self, store: Store, first: int, parameters: Array, designs: Array) -> None:
+        digest = hashlib.sha256(parameters.tobytes() + designs.tobytes()).hexdigest()[:16]
+        self._store, self._name = store, f"{PIECES} {first} {digest} "
+        pieces, end = store.cached_from(self._name), 0
+        for start in sorted(map(int, pieces)):
+            if start >= end:  # two processes may have cut the same runs differently
+                super().__setitem__(start, _loaded(store, pieces[str(start)]))
+                end = start + len(self[start])
+
+    def __setitem__(self, start: int, runs: Runs) -> None:
+        super().__setitem__(start, runs)
+        self._store.cache(f"{self._name}{start}", archive.dumps(_Batch.of(runs)))
+
+    def clear(self) -> None:
+        super().clear()
+        self._store.forget(self._name)
+
+
 class Bank:
     def __init__(self, model: Model, seed: int, store: Store | None) -> None:
         self._model, self._seed, self._store = model, seed, store
-        batches = [archive.loads(data, _Batch).runs() for data in store.runs()] if store else []
+        batches = [_loaded(store, data) for data in store.runs()] if store else []
         self._replayable = PILOT + sum(min(len(each), SECOND_PILOT) for each in batches[1:2])
         self.stored: Runs | None = Runs.joined(batches) if batches else None
 
@@ -54,7 +87,15 @@ class Bank:
         if self.stored and _has_inputs(self.stored.take(slice(first, last)), parameters, designs):
             return self.stored.take(slice(last))
         logger.info("Running the simulator %s times", f"{len(designs):,}")
-        self.stored = run(self._model, parameters, designs, self._seed, earlier)
+        finished = _Finished(self._store, first, parameters, designs) if self._store else None
+        # Before a whole pilot is stored, nothing else would notice an edit of the simulator.
+        if (
+            finished
+            and not first
+            and not (0 in finished and self._repeats(finished[0].take(slice(1))))
+        ):
+            finished.clear()
+        self.stored = run(self._model, parameters, designs, self._seed, earlier, finished)
         new = self.stored.take(slice(first, last))
         if self._store:
             self._store.save_runs(first, archive.dumps(_Batch.of(new)))
@@ -78,7 +119,21 @@ class Bank:
             return False
         if len(np.unique(np.nan_to_num(then.outcomes), axis=0)) < 8:
             then = self.stored.take(slice(self._replayable))
-        now = run(self._model, then.parameters, then.designs, self._seed)
+        if self._model.vectorized or self._model.members:
+            return self._repeats(then)
+        began, first = time.monotonic(), then.take(slice(_QUICK_PROBES))
+        if not self._repeats(first):
+            return False
+        # Each process that opens the study pays for this, so a slow simulator is spared the rest.
+        return time.monotonic() - began > _SLOW or self._repeats(
+            then.take(slice(_QUICK_PROBES, None)), first
+        )
+
+    def _repeats(self, then: Runs, earlier: Runs | None = None) -> bool:
+        if then.crashed.all():
+            return True
+        now = run(self._model, then.parameters, then.designs, self._seed, earlier)
+        now = now.take(slice(len(now) - len(then), None))
         if now.layout is None:
             return bool(np.isnan(then.outcomes).all())
         both = ~now.crashed & ~then.crashed  # a crash may be the machine's doing

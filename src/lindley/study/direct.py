@@ -25,7 +25,9 @@ def estimate_from_runs(model: Model, options: Options, designs: Array) -> Estima
 
     def simulate(parameters: Array, design: Array) -> Runs:
         everywhere = np.tile(design, (len(parameters), 1))
-        made.append(run(model, parameters, everywhere, int(rng.integers(2**62))))
+        made.append(
+            run(model.using(options.executor), parameters, everywhere, int(rng.integers(2**62)))
+        )
         return made[-1]
 
     def draw(rng: np.random.Generator, count: int) -> Array:

@@ -14,6 +14,7 @@ from lindley.belief.updating import update
 from lindley.diagnostics.misfit import Checkable
 from lindley.errors import OutcomeError
 from lindley.model.experiment import Experiment
+from lindley.model.layout import Layout
 from lindley.model.model import Model
 from lindley.model.outcomes import Mark, marked_row
 from lindley.model.process import Chained, History
@@ -92,8 +93,11 @@ class Exact(Scored):
     def belief(self) -> Belief:
         return self._state.belief
 
-    def likelihood(self) -> RecordLikelihood:
-        return self._likelihood(self._told)
+    def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
+        return self._likelihood(self._told.take(rows))
+
+    def layout(self) -> Layout:
+        return self._layout
 
     def members(self, copies: int) -> Members:
         if self._history is None:
@@ -116,7 +120,7 @@ class Exact(Scored):
             self._present = _Snapshot(0, belief, Scouts.of(belief))
         return self._present
 
-    def _checkable(self) -> list[Checkable]:
+    def checkable(self) -> list[Checkable]:
         whole = np.flatnonzero(~self._told.marks.any(axis=1))
         return [
             Checkable(
@@ -172,7 +176,7 @@ class Exact(Scored):
                 f"The outcome {observation.owners[finite.argmin()]} is not finite, and a "
                 "likelihood gives only numbers. Tell None for a missing one, or model failure as "
                 "0 or 1."
-            )
+            ).about(observation.owners[finite.argmin()].id)
         for pattern in np.unique(marks[marks.any(axis=1)], axis=0):
             self._experiment.check_marks(pattern)
         if self._history:
@@ -231,4 +235,4 @@ def _impossible(observation: Observation) -> OutcomeError:
         f"The outcome {observation} is impossible under the likelihood, or as good as impossible, "
         "given the prior and the earlier observations. Check the value and its units; if it is "
         "right, widen the prior or allow for more noise."
-    )
+    ).about(observation.id)

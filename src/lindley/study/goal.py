@@ -57,6 +57,9 @@ class Goal:
 
         def values(designs: Array, repeats: int) -> Array:
             gains = now(designs, repeats) - (later(designs, repeats) if later else 0)
+            if model.process:  # two looks cannot share a time
+                times = np.sort(designs[:, model.time_column :: model.space.size], axis=1)
+                gains = gains / (1 + (np.diff(times, axis=1) == 0).sum(axis=1))
             return np.asarray(gains * usual / model.cost(designs) if model.cost else gains)
 
         return values

@@ -12,10 +12,13 @@ from lindley.arrays import Array
 from lindley.belief.particles import Belief
 from lindley.belief.posterior import Posterior
 from lindley.diagnostics.finding import Finding
+from lindley.errors import StoreError
 from lindley.estimators import Criterion, Estimate
+from lindley.model.layout import Layout
 from lindley.model.model import Model
 from lindley.model.prior import Points
 from lindley.seeds import stream
+from lindley.simulation.runs import Runs
 from lindley.study import archive
 from lindley.study.options import Options
 from lindley.study.record import Observation
@@ -55,6 +58,14 @@ class Inference(ABC):
     def vet_correction(self, record: Sequence[Observation], new: Observation) -> None:
         """As `vet`, for a record that holds `new` in place of another."""
         self.vet([], new)
+
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Of one experiment's outcome, after any summary."""
+
+    def crashes(self) -> Runs | None:
+        """The stored runs that raised an error or ran out of time."""
+        return None
 
     @abstractmethod
     def belief(self) -> Belief: ...
@@ -105,12 +116,13 @@ class Inference(ABC):
 
     def _save(self, name: str, snapshot: object) -> None:
         if self._store:
-            self._store.cache(self._cache_name(name), archive.dumps(snapshot))
+            with suppress(StoreError):  # as on a full disk: it can be worked out again
+                self._store.cache(self._cache_name(name), archive.dumps(snapshot))
 
     def _cached(self, name: str, kind: type[Snapshot]) -> Snapshot | None:
         """What was saved under `name`. One that cannot be read is worked out again."""
         if self._store and (data := self._store.cached(self._cache_name(name))):
-            with suppress(KeyError, ValueError, BadZipFile):
+            with suppress(KeyError, ValueError, EOFError, BadZipFile):
                 return archive.loads(data, kind)
         return None
 

@@ -7,9 +7,13 @@ from typing import Any
 import numpy as np
 
 from lindley.errors import DesignError, LindleyError, OutcomeError
+from lindley.model.layout import Layout
 from lindley.model.model import Model
+from lindley.model.outcomes import named
 from lindley.model.process import MAX_LOOKS
-from lindley.study import planning
+from lindley.seeds import stream
+from lindley.simulation.runner import run_once
+from lindley.study import allocation, planning
 from lindley.study.goal import Goal
 from lindley.study.inference import Inference
 from lindley.study.log import Entry, Log
@@ -43,6 +47,22 @@ class Keeper:
         inference, model = self.inference(), self._model
         rows = [each.design_rows(model) for each in self._log.pending.values()]
         return Goal(inference, np.vstack([inference.told_designs[:0], *rows]))
+
+    def told_layout(self) -> Layout:
+        """Of one experiment's outcome as a user tells it, which is before any summary."""
+        model = self._model
+        if model.summary is None or self._options.surrogate is None:
+            return self._inference.layout()
+        rng = stream(self._options.seed, "layout")
+        parameters, designs = (
+            model.prior.draw(rng, 8).values,
+            allocation.anywhere(rng, model.feasible, 8),
+        )
+        results = (
+            named(run_once(model, *each, 0)) for each in zip(parameters, designs, strict=True)
+        )
+        shapes = [{name: np.shape(part) for name, part in each.items()} for each in results]
+        return Layout(max(shapes, key=lambda each: Layout(each).size))
 
     def tell(self, told: Sequence[Told]) -> list[Id]:
         given = [Observation.of(self._model, 0, design, outcome) for design, outcome, _ in told]
@@ -169,9 +189,9 @@ def _check_is_free(log: Log, new: Observation, twin: Observation | None) -> None
     if known := twin or log.told.get(new.id):
         raise OutcomeError(
             f"Observation {new.id!r} is already {known}, not {new}. Give another id, or amend it."
-        )
+        ).about(new.id)
     if new.id in log.versions and new.id not in log.pending:
-        raise OutcomeError(f"Observation {new.id!r} was retracted. Give another id.")
+        raise OutcomeError(f"Observation {new.id!r} was retracted. Give another id.").about(new.id)
 
 
 def _known(log: Log, id: Any, among: dict[Id, Observation]) -> Observation:

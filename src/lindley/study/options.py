@@ -50,6 +50,7 @@ class Options:
     horizon: int | None
     budget: int | None
     outliers: float
+    executor: Any
     work: float  # a multiplier for sample sizes
     seed: int
 
@@ -65,6 +66,7 @@ class Options:
         horizon: Any = None,
         budget: Any = None,
         outliers: Any = 0,
+        executor: Any = None,
         effort: Any = "standard",
         seed: Any = 0,
     ) -> "Options":
@@ -100,6 +102,7 @@ class Options:
             None if horizon is None else counted("horizon", horizon, 1, MAX_TOGETHER),
             None if budget is None else counted("budget", budget, MIN_BUDGET, most),
             float(outliers),
+            _executor(executor),
             _named("effort", effort, _WORK),
             checked_seed(seed),
         )
@@ -163,6 +166,17 @@ class Options:
             needs.check(
                 estimator.name, None if surrogate else model.likelihood, model.prior, self.utility
             )
+
+
+def _executor(given: Any) -> Any:
+    if _is_whole(given):
+        return counted("executor", given, 1, 1024)
+    if given is not None and (isinstance(given, type) or not hasattr(given, "submit")):
+        raise OptionError(
+            f"executor={given!r} cannot be used. Give a number of worker processes, a "
+            "concurrent.futures.Executor or a Dask client."
+        )
+    return given
 
 
 def _predictions(model: Model, prediction: Prediction) -> Array:

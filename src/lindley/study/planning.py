@@ -47,6 +47,7 @@ class Plan:
 def inference_for(
     model: Model, options: Options, store: Store | None, only: Array | None = None
 ) -> Inference:
+    model = model.using(options.executor)
     if isinstance(options.surrogate, Pointwise):
         return Weighted(model, options.surrogate, options, store, only)
     if model.process and isinstance(options.surrogate, Neural):

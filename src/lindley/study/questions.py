@@ -28,6 +28,7 @@ def eig(
     surrogate: str | Surrogate = "auto",
     budget: int | None = None,
     effort: str = "standard",
+    executor: Any = None,
     seed: int = 0,
 ) -> Estimate:
     """The expected information gain, in nats, of a design or of each in a list.
@@ -42,6 +43,7 @@ def eig(
         surrogate=surrogate,
         budget=budget,
         effort=effort,
+        executor=executor,
         seed=seed,
     )
     rows = model.design_rows(design)
@@ -69,6 +71,7 @@ def optimize(
     surrogate: str | Surrogate = "auto",
     budget: int | None = None,
     effort: str = "standard",
+    executor: Any = None,
     seed: int = 0,
 ) -> Plan:
     """The design with the most expected information. The options are those of `Study`."""
@@ -81,6 +84,7 @@ def optimize(
         surrogate=surrogate,
         budget=budget,
         effort=effort,
+        executor=executor,
         seed=seed,
     )
     goal = Goal(planning.inference_for(model, options, None), np.empty((0, model.space.size)))

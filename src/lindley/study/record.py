@@ -10,13 +10,14 @@ import numpy as np
 
 from lindley.arrays import Array, Shape
 from lindley.errors import OutcomeError
-from lindley.model.layout import describe, unmasked
-from lindley.model.model import Model
+from lindley.model.layout import column_name, describe, unmasked
 from lindley.model.outcomes import Above, Below, Failed, as_outcome, is_marked, named
 from lindley.model.space import unstacked
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from lindley.model.model import Model  # which would import JAX, where the store needs none
 
 Id = int | str
 UNDER_WAY = object()
@@ -50,7 +51,7 @@ class Observation:
         return [part for part in self.parts or [self] for _ in part.designs]
 
     @staticmethod
-    def of(model: Model, id: Id, design: Any, outcome: Any) -> "Observation":
+    def of(model: "Model", id: Id, design: Any, outcome: Any) -> "Observation":
         designs = [model.space.decode(row) for row in model.encode_design(design)]
         told = [] if outcome is UNDER_WAY else _unrepeated(outcome, model.copies)
         outcomes = [_plain(each) for each in told]
@@ -58,18 +59,16 @@ class Observation:
             id, *json.loads(json.dumps([designs, outcomes], default=np.ndarray.tolist))
         )
 
+    @cached_property
+    def values(self) -> str:
+        """Equal for equal values, 41 being the same as 41.0 and NaN as NaN."""
+        values = json.loads(json.dumps([self.designs, self.outcomes]), parse_int=float)
+        return json.dumps(values, sort_keys=True)
+
     def repeats(self, other: "Observation") -> bool:
-        """Whether it holds the same values, 41 being the same as 41.0 and NaN as NaN."""
+        return self.values == other.values
 
-        def text(observation: Observation) -> str:
-            values = json.loads(
-                json.dumps([observation.designs, observation.outcomes]), parse_int=float
-            )
-            return json.dumps(values, sort_keys=True)
-
-        return text(self) == text(other)
-
-    def design_rows(self, model: Model) -> Array:
+    def design_rows(self, model: "Model") -> Array:
         return model.checked(np.array([model.space.encode(design) for design in self.designs]))
 
     def results(self) -> list[Any]:
@@ -90,11 +89,17 @@ class Observation:
         )
 
 
-def table(model: Model, record: Sequence[Observation]) -> "pd.DataFrame":
+def table(model: "Model", record: Sequence[Observation]) -> "pd.DataFrame":
     """A row for each observation: id, design variables, outcomes."""
     import pandas as pd  # slow to import, and not needed to plan
 
-    outcome_names = [name for each in record for y in each.outcomes for name in y or ()]
+    return pd.DataFrame(
+        rows_of(model, record), columns=None if record else ["id", *model.space.layout.columns]
+    )
+
+
+def rows_of(model: "Model", record: Sequence[Observation]) -> list[dict[str, Any]]:
+    outcome_names = {name for each in record for y in each.outcomes for name in y or ()}
     rows = []
     for observation in record:
         count = len(observation.designs)
@@ -105,21 +110,18 @@ def table(model: Model, record: Sequence[Observation]) -> "pd.DataFrame":
         for index, outcome in zip(np.ndindex(lead), observation.outcomes, strict=False):
             row |= _cells(outcome or {}, index, model)
         rows.append(row)
-    frame = pd.DataFrame(rows, columns=None if rows else ["id", *model.space.layout.columns])
     if any(None in each.outcomes for each in record):
-        frame["failed" if "failed" not in outcome_names else "Failed"] = [
-            None in each.outcomes for each in record
-        ]
-    return frame
+        for row, each in zip(rows, record, strict=True):
+            row["failed" if "failed" not in outcome_names else "Failed"] = None in each.outcomes
+    return rows
 
 
-def _cells(values: Mapping[str, Any], lead: Shape, model: Model) -> dict[str, Any]:
+def _cells(values: Mapping[str, Any], lead: Shape, model: "Model") -> dict[str, Any]:
     cells = {}
     for name, value in values.items():
         whole = model.space.layout.shapes.get(name) == ()  # a label may itself be a tuple
         for index, entry in [((), value)] if whole else np.ndenumerate(np.array(value, object)):
-            position = ",".join(map(str, lead + index))
-            cells[f"{name}[{position}]" if position else name] = (
+            cells[column_name(name, lead + index)] = (
                 str(_restored(entry)) if isinstance(entry, dict) else entry
             )
     return cells

@@ -37,8 +37,12 @@ class Members(NamedTuple):
 
 class Scored(Inference):
     @abstractmethod
-    def likelihood(self) -> RecordLikelihood:
-        """Of the observations taken in. There is at least one."""
+    def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
+        """Of the single experiments taken in. There is at least one."""
+
+    def output_names(self) -> list[str]:
+        """Of the first columns of the outcomes that its experiments draw."""
+        return self.layout().columns
 
     @abstractmethod
     def members(self, copies: int) -> Members:
@@ -74,10 +78,10 @@ class Scored(Inference):
         def describe(index: int) -> str:
             return f"Observation {owners[index].id!r} ({owners[index]})"
 
-        return found + misfit.predictive_findings(rng, self._checkable(), draws, describe)
+        return found + misfit.predictive_findings(rng, self.checkable(), draws, describe)
 
     @abstractmethod
-    def _checkable(self) -> list[misfit.Checkable]:
+    def checkable(self) -> list[misfit.Checkable]:
         """The observations whose like the experiment can simulate."""
 
     @property

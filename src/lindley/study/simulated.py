@@ -88,13 +88,13 @@ class Simulated(Scored):
                 finding.warn()
 
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
-        self._box.vet(new, self._layout())
+        self._box.vet(new, self.layout())
 
     def belief(self) -> Belief:
         return self._present.belief if self._present else self._prior_belief(_PARTICLES)
 
-    def likelihood(self) -> RecordLikelihood:
-        return self._likelihood(self._state)
+    def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
+        return self._likelihood(self._state, rows)
 
     def members(self, copies: int) -> Members:
         return Members(self._state.fit.members, self._state.fit.outputs).repeated(copies)
@@ -111,7 +111,12 @@ class Simulated(Scored):
 
     def findings(self, record: Sequence[Observation]) -> list[Finding]:
         state = self._state
-        return super().findings(record) + self._doubts(state) + state.surprises
+        found = [
+            each
+            for each in super().findings(record)
+            if not (state.surprises and each.code == "surprising-outcome")
+        ]
+        return found + self._doubts(state) + state.surprises
 
     def objective(self, rng: np.random.Generator, copies: int) -> Callable[[Array, int], Array]:
         return _avoiding_crashes(self.model, self.runs, super().objective(rng, copies))
@@ -204,7 +209,7 @@ class Simulated(Scored):
     def _after(self, observation: Observation) -> _Snapshot:
         before, runs, prior = self._state, self.runs, self.model.prior
         rng = self._stream("tell", before.taken)
-        designs, outcomes, marks = self._box.rows(observation, self._layout())
+        designs, outcomes, marks = self._box.rows(observation, self.layout())
         state = before._replace(
             taken=before.taken + 1,
             designs=np.vstack([before.designs, designs]),
@@ -219,7 +224,7 @@ class Simulated(Scored):
             fresh = [self._fitted(rng, mask.applied(runs), 0, None) for mask, _ in unfitted]
             state = state._replace(masked=[*known, *fresh])
 
-        new = self._likelihood(state, len(before.designs))
+        new = self._likelihood(state, slice(len(before.designs), None))
         state = state._replace(belief=update(rng, before.belief, prior, self.likelihood(), new))
         due = state.taken <= _ALWAYS_REFINED or 8 * state.taken >= 9 * state.refined
         if due or observation.parts or unfitted or self._box.unexplored(designs, runs).any():
@@ -266,12 +271,11 @@ class Simulated(Scored):
                 break
         return state._replace(refined=state.taken, run_count=len(runs)), runs
 
-    def _checkable(self) -> list[Checkable]:
-        return [] if self._state.surprises else _parts(self._state, 0)
+    def checkable(self) -> list[Checkable]:
+        return _parts(self._state, slice(None))
 
-    def _likelihood(self, state: _Snapshot, first: int = 0) -> RecordLikelihood:
-        """Of the rows from `first` on."""
-        whole, *masked = _parts(state, first)
+    def _likelihood(self, state: _Snapshot, rows: slice = slice(None)) -> RecordLikelihood:
+        whole, *masked = _parts(state, rows)
         floors = self._floors(whole.experiment, whole.designs)
         parts = [RecordLikelihood(part.experiment, part.designs, part.outcomes) for part in masked]
         return RecordLikelihood.joined(
@@ -282,7 +286,19 @@ class Simulated(Scored):
         logger.info("Fitting the surrogate to %s runs", f"{len(runs):,}")
         return self._surrogate.fit(rng, runs, self.model.space, focus, earlier)
 
-    def _layout(self) -> Layout:
+    def crashes(self) -> Runs | None:
+        return (runs := self._box.bank.stored) and runs.take(runs.crashed)
+
+    def output_names(self) -> list[str]:
+        fit, names = self._state.fit, self.layout().columns
+        if isinstance(fit, neural.Fit):
+            return [
+                names[i] + " (rank)" * bool(len(levels))
+                for i, levels in zip(fit.code.kept, fit.code.levels, strict=True)
+            ]
+        return [f"feature {index + 1}" for index in range(fit.members[0].atoms.shape[1] - 1)]
+
+    def layout(self) -> Layout:
         return self._box.runs().layout or self.runs.layout or Layout({})
 
 
@@ -300,13 +316,13 @@ def _avoiding_crashes(
     return values
 
 
-def _parts(state: _Snapshot, first: int) -> list[Checkable]:
-    """The rows from `first` on: those told whole, and then those of each mask."""
+def _parts(state: _Snapshot, wanted: slice) -> list[Checkable]:
+    """Of the rows wanted, those told whole, and then those of each mask."""
     marks = state.all_marks
     whole = masks.Mask(*np.zeros((2, marks.shape[1]))), np.flatnonzero(~marks.any(axis=1))
     groups, parts = [whole, *masks.grouped(state.outcomes, marks)], []
     for (mask, rows), fit in zip(groups, [state.fit, *(state.masked or [])], strict=True):
-        rows = rows[rows >= first]
+        rows = np.intersect1d(rows, np.arange(len(marks))[wanted])
         coded = fit.code.encode(mask.told(state.outcomes[rows]))
         parts.append(Checkable(fit.averaged, state.designs[rows], coded, rows))
     return parts

@@ -14,6 +14,9 @@ from lindley.study.log import Entry
 from lindley.study.record import Observation
 
 FORMAT_VERSION = 2  # version 1 has the same tables, and only the action 'tell'
+PIECES = "piece"
+"""Begins the names, in the cache, of runs whose batch is not yet whole."""
+
 _APPLICATION_ID = int.from_bytes(b"Lndl")
 _SCHEMA = (
     "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
@@ -67,10 +70,13 @@ class Store:
         query = (
             "SELECT action, id, designs, outcomes FROM log WHERE position >= ? ORDER BY position"
         )
-        return [
-            Entry(action, Observation(*map(json.loads, row)))
-            for action, *row in self._rows(query, start)
-        ]
+        try:
+            return [
+                Entry(action, Observation(*map(json.loads, row)))
+                for action, *row in self._rows(query, start)
+            ]
+        except (ValueError, TypeError) as error:
+            raise self.damaged("its log cannot be read") from error
 
     def append(self, position: int, entries: list[Entry]) -> bool:
         """All or none. False if another process has taken `position` meanwhile."""
@@ -92,6 +98,11 @@ class Store:
         rows = self._rows("SELECT data FROM cache WHERE name = ?", name)
         return rows[0][0] if rows else None
 
+    def cached_from(self, prefix: str) -> dict[str, bytes]:
+        """By the rest of their names."""
+        rows = self._rows("SELECT name, data FROM cache WHERE instr(name, ?) = 1", prefix)
+        return {name.removeprefix(prefix): data for name, data in rows}
+
     def cache(self, name: str, data: bytes) -> None:
         self._write("INSERT OR REPLACE INTO cache VALUES (?, ?)", name, data)
 
@@ -103,13 +114,21 @@ class Store:
         with self._explained(), self._transaction():
             self._connection.execute("DELETE FROM runs WHERE first >= ?", (first,))
             self._connection.execute("INSERT INTO runs VALUES (?, ?)", (first, data))
+            self._connection.execute(
+                "DELETE FROM cache WHERE instr(name, ?) = 1", (f"{PIECES} {first} ",)
+            )
 
     def forget(self, name: str | None = None) -> None:
-        """Drop one entry of the cache, or else all of it and the runs too."""
+        """Drop the cache's entries that begin with `name`, or else all and the runs too."""
         with self._explained(), self._transaction():
-            self._connection.execute("DELETE FROM cache WHERE name = coalesce(?, name)", (name,))
+            self._connection.execute("DELETE FROM cache WHERE instr(name, ?) = 1", (name or "",))
             if name is None:
                 self._connection.execute("DELETE FROM runs")
+
+    def damaged(self, how: str) -> StoreError:
+        return StoreError(
+            f"{self.path} is damaged: {how}. It is untouched; restore it from a copy."
+        )
 
     def _rows(self, query: str, *values: object) -> list[Any]:
         with self._explained():
@@ -130,6 +149,8 @@ class Store:
                 f"{self.path} has format version {version}, and this Lindley reads up to "
                 f"{FORMAT_VERSION}. Upgrade Lindley; the file is untouched."
             )
+        if (verdict := self._rows("PRAGMA quick_check(1)")[0][0]) != "ok":
+            raise self.damaged(verdict.splitlines()[-1])
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:

@@ -4,6 +4,7 @@ import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, final
 
 from lindley.belief.posterior import Posterior
@@ -11,14 +12,17 @@ from lindley.diagnostics.finding import Finding
 from lindley.errors import OptionError
 from lindley.estimators import Estimate, Estimator
 from lindley.model.model import Model
+from lindley.report.contents import Advice, Step
 from lindley.search import Search
-from lindley.study import planning
+from lindley.study import explaining, planning
+from lindley.study.goal import TimeIsUp
 from lindley.study.keeper import Keeper, Told
 from lindley.study.options import MAX_TOGETHER, Options, counted
 from lindley.study.planning import Plan, Suggestion
 from lindley.study.record import Id, table
 from lindley.study.stopping import is_precise, positive
 from lindley.study.store import Store
+from lindley.study.summary import summarised
 from lindley.surrogates import Surrogate
 
 if TYPE_CHECKING:
@@ -45,6 +49,7 @@ class Study:
         budget: The most new simulator runs in one round: an `ask` and its `tell`.
         outliers: The share of observations that may have nothing to do with the parameters.
         effort: "realtime", "standard" or "thorough". It sets sample sizes.
+        executor: For simulator runs: a number of worker processes, an `Executor` or a Dask client.
         seed: For every random number. By default, that of the file, or else 0.
     """
 
@@ -62,6 +67,7 @@ class Study:
         budget: int | None = None,
         outliers: float = 0,
         effort: str = "standard",
+        executor: Any = None,
         seed: int | None = None,
     ) -> None:
         options = Options.resolve(
@@ -75,11 +81,12 @@ class Study:
             budget=budget,
             outliers=outliers,
             effort=effort,
+            executor=executor,
             seed=0 if seed is None else seed,
         )
         self.model, store = model, Store(path)
         options = replace(options, seed=store.seed(None if seed is None else options.seed))
-        self._keeper = Keeper(model, options, store)
+        self.keeper = Keeper(model, options, store)  # for the command; not a public interface
         self._suggested: tuple[int, Suggestion] | None = None
         self._planned: tuple[Suggestion, Plan] | None = None
 
@@ -91,7 +98,7 @@ class Study:
         """`n` designs chosen together, to run before seeing any of their outcomes."""
         count = counted("n", n, 1, MAX_TOGETHER)
         return list(
-            map(self.model.decode_design, planning.suggest(self._keeper.goal(), count).designs)
+            map(self.model.decode_design, planning.suggest(self.keeper.goal(), count).designs)
         )
 
     def plan(self) -> Plan:
@@ -99,12 +106,12 @@ class Study:
         suggestion = self._suggestion()
         # Kept, because a pointwise surrogate would spend runs on it again.
         if self._planned is None or self._planned[0] is not suggestion:
-            self._planned = suggestion, planning.plan(self._keeper.goal(), suggestion)
+            self._planned = suggestion, planning.plan(self.keeper.goal(), suggestion)
         return copy.deepcopy(self._planned[1])
 
     def start(self, design: Mapping[str, Any], id: Id | None = None) -> Id:
         """Note that this experiment is under way, so that later suggestions plan around it."""
-        return self._keeper.start(design, id)
+        return self.keeper.start(design, id)
 
     def tell(self, design: Mapping[str, Any], outcome: Any, id: Id | None = None) -> Id:
         """Record what was really done, suggested or not, and what was seen.
@@ -112,7 +119,7 @@ class Study:
         Entries of the outcome may be missing (None) or censored (`Below`, `Above`). Returns the
         observation's id. Telling the same id and values again changes nothing.
         """
-        return self._keeper.tell([(design, outcome, id)])[0]
+        return self.keeper.tell([(design, outcome, id)])[0]
 
     def tell_all(self, observations: Iterable[tuple[Any, ...]]) -> list[Id]:
         """Many `(design, outcome)` or `(design, outcome, id)` in one round: all or none."""
@@ -124,46 +131,46 @@ class Study:
                     "without an id."
                 )
             told.append((each[0], each[1], each[2] if len(each) == 3 else None))
-        return self._keeper.tell(told)
+        return self.keeper.tell(told)
 
     def amend(self, id: Id, outcome: Any, *, design: Mapping[str, Any] | None = None) -> None:
         """Correct an outcome, and its design if given. The old values stay in the log."""
-        self._keeper.amend(id, outcome, design)
+        self.keeper.amend(id, outcome, design)
 
     def retract(self, id: Id) -> None:
         """Withdraw an observation, or an experiment under way. It stays in the log."""
-        self._keeper.retract(id)
+        self.keeper.retract(id)
 
     def eig(self, design: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Estimate:
         """As `ly.eig`, under the present posterior and beside the experiments under way."""
         rows = self.model.design_rows(design)
-        found = planning.estimate(self._keeper.goal(), rows)
+        found = planning.estimate(self.keeper.goal(), rows)
         return found[0] if isinstance(design, Mapping) else found
 
     @property
     def posterior(self) -> Posterior:
         """The parameters given all observations so far. It does not change after later ones."""
-        return self._keeper.inference().posterior()
+        return self.keeper.inference().posterior()
 
     @property
     def observations(self) -> "pd.DataFrame":
         """A row for each observation: id, design variables, outcomes."""
-        return table(self.model, list(self._keeper.read().told.values()))
+        return table(self.model, list(self.keeper.read().told.values()))
 
     @property
     def pending(self) -> "pd.DataFrame":
         """A row for each experiment under way: id, design variables."""
-        return table(self.model, list(self._keeper.read().pending.values()))
+        return table(self.model, list(self.keeper.read().pending.values()))
 
     def check(self) -> list[Finding]:
         """Reasons to doubt the results; empty where all is well."""
-        return self._keeper.inference().findings(self._keeper.read().steps)
+        return self.keeper.inference().findings(self.keeper.read().steps)
 
     def should_stop(
         self, sd: float | Mapping[str, float] | None = None, gain: float | None = None
     ) -> bool:
         """Whether every target's sd is at most `sd`, or the best EIG per cost at most `gain`."""
-        inference = self._keeper.inference()
+        inference = self.keeper.inference()
         if sd is None and gain is None:
             raise OptionError("should_stop() has no rule. Give sd=, gain= or both.")
         if gain is not None and inference.options.utility:
@@ -177,8 +184,39 @@ class Study:
             (plan := self.plan()).eig.value / (plan.cost or 1) <= least
         )
 
+    def summary(self) -> dict[str, Any]:
+        """The posterior, the record with each realised gain, and the findings, as JSON values."""
+        return summarised(self.keeper, self._history())
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML file that needs no network."""
+        from lindley.report.page import write_page  # slow to import, and needed only here
+
+        goal, steps = self.keeper.goal(), self._history()
+        try:
+            plan = self.plan()
+            advice = Advice(
+                plan.design, str(plan.eig), explaining.reasons(goal, self._suggestion().designs[0])
+            )
+        except TimeIsUp:
+            advice = None
+        units = {
+            name: getattr(each, "unit", None) for name, each in self.model.space.variables.items()
+        }
+        write_page(
+            Path(path),
+            summarised(self.keeper, steps),
+            advice,
+            steps,
+            explaining.predictions(goal.inference),
+            units,
+        )
+
+    def _history(self) -> list[Step]:
+        return explaining.history(self.keeper.inference(), list(self.keeper.read().told.values()))
+
     def _suggestion(self) -> Suggestion:
-        goal, log = self._keeper.goal(), self._keeper.read()
+        goal, log = self.keeper.goal(), self.keeper.read()
         if self._suggested is None or self._suggested[0] != log.length:
             if self._suggested is None:
                 goal.inference.prepare()

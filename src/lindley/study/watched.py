@@ -84,8 +84,17 @@ class Watched(Scored):
     def belief(self) -> Belief:
         return self._state.belief
 
-    def likelihood(self) -> RecordLikelihood:
-        return self._likelihood(_looks(self._state))
+    def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
+        return self._likelihood(_looks(self._state)[rows])
+
+    def layout(self) -> Layout:
+        _by_look(pilot := self._box.runs(), 1)
+        shapes = pilot.layout.shapes if pilot.layout else {}
+        return Layout({name: shape[1:] for name, shape in shapes.items()})
+
+    def output_names(self) -> list[str]:
+        """Each look codes its outputs in its own way, so only a single one can be compared."""
+        return self.layout().columns if self.layout().size == 1 else []
 
     def members(self, copies: int) -> Members:
         state = self._state
@@ -120,7 +129,7 @@ class Watched(Scored):
             )
         return self._present
 
-    def _checkable(self) -> list[Checkable]:
+    def checkable(self) -> list[Checkable]:
         return _looks(self._state)
 
     def _likelihood(self, looks: list[Checkable]) -> RecordLikelihood:
@@ -188,11 +197,7 @@ class Watched(Scored):
         return int(usual * self.options.work if budget is None else share * budget)
 
     def _rows(self, observation: Observation) -> tuple[Array, Array]:
-        pilot = self._box.runs()
-        _by_look(pilot, 1)
-        layout = Layout(
-            {name: shape[1:] for name, shape in (pilot.layout or Layout({})).shapes.items()}
-        )
+        layout = self.layout()
         outcomes, marks = np.hsplit(
             np.array([marked_row(y, layout) for y in observation.results()]), 2
         )

@@ -73,8 +73,8 @@ class Weighted(Inference):
 
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
         self._afford(len(new.designs))
-        self._box.vet(new, self._layout())
-        if self._box.rows(new, self._layout())[2].any():
+        self._box.vet(new, self.layout())
+        if self._box.rows(new, self.layout())[2].any():
             raise OutcomeError(
                 f"The {self._surrogate.name} surrogate cannot take a partial or censored outcome "
                 f"such as {new}. Use surrogate='neural'."
@@ -149,7 +149,7 @@ class Weighted(Inference):
     def _after(self, observation: Observation) -> _Snapshot:
         state, rng = self._state, self._stream("tell", self._state.taken)
         belief, findings = state.belief, state.findings
-        designs, outcomes, _ = self._box.rows(observation, self._layout())
+        designs, outcomes, _ = self._box.rows(observation, self.layout())
         for told, (design, outcome) in enumerate(
             zip(designs, outcomes, strict=True), len(state.designs)
         ):
@@ -198,7 +198,7 @@ class Weighted(Inference):
         self, seed: int, particles: Array, marginal: Array, design: Array
     ) -> tuple[Table, Array, Sample]:
         """The surrogate's table, the fresh runs, and the runs that it was fitted to."""
-        layout, count = self._layout(), self._surrogate.simulations
+        layout, count = self.layout(), self._surrogate.simulations
         singles = design.reshape(-1, self.model.space.size)
         if (numbers := len(singles) * self._cost * layout.size) > MAX_NUMBERS:
             raise OptionError(
@@ -218,7 +218,7 @@ class Weighted(Inference):
             )
         return self._surrogate.fit(sample), own[:, count:], sample
 
-    def _layout(self) -> Layout:
+    def layout(self) -> Layout:
         layout = self._box.runs().layout
         if layout is None:
             raise SimulatorError(
@@ -237,7 +237,7 @@ class Weighted(Inference):
 
     def _name(self) -> str:
         pilot = self._box.runs().take(slice(PILOT)).outcomes
-        identity = self._surrogate.identity(Sample(pilot[None], pilot, self._layout()))
+        identity = self._surrogate.identity(Sample(pilot[None], pilot, self.layout()))
         return f"weighted-1-{zlib.crc32(identity.encode()):08x}"
 
 

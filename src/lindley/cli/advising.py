@@ -1,0 +1,189 @@
+"""The commands that look ahead."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lindley.cli.folder import Folder
+from lindley.cli.terminal import Answer
+from lindley.errors import SheetError
+from lindley.evaluation.playing import evaluate
+from lindley.report.contents import design_text
+from lindley.seeds import stream
+from lindley.sheets import files
+from lindley.sheets.reading import read_sheet
+from lindley.simulation.runner import PILOT, run
+from lindley.study import allocation, explaining, planning
+
+_QUICK = 60.0  # seconds of simulation that `check` may spend
+
+
+def ask(answer: Answer, folder: Folder, count: int, sheet: Path | None, start: bool) -> None:
+    study, model = folder.study, folder.study.model
+    if sheet:
+        _check_replaceable(folder, sheet)
+    designs = [study.ask()] if count == 1 else study.ask_batch(count)
+    goal, flat = study.keeper.goal(), model.design_rows(designs).reshape(1, -1)
+    gain, reasons = planning.estimate(goal, flat)[0], explaining.reasons(goal, flat[0])
+    # An id names the state of the record, so that the rows of two plans never share one.
+    ids = [f"plan{study.keeper.read().length + 1}_{count}_{index + 1}" for index in range(count)]
+    if sheet:
+        columns = folder.columns
+        blanks = [None] * columns.outcomes.size
+        rows = [
+            [id, *columns.cells(design), *blanks] for id, design in zip(ids, designs, strict=True)
+        ]
+        files.write(sheet, [["id", *columns.designs.columns, *columns.outcomes.columns], *rows])
+
+    units = {name: getattr(each, "unit", None) for name, each in model.space.variables.items()}
+    for id, design in zip(ids, designs, strict=True):
+        answer.add(f"Run next: {design_text(design, units)}" + f" (under way as {id})" * start)
+    answer.add(
+        f"Expected gain: {gain}",
+        *reasons.sentences(),
+        designs=designs,
+        eig={
+            name: getattr(gain, name)
+            for name in ("value", "stderr", "lower", "upper", "method", "utility", "notes")
+        },
+        typical_share=reasons.typical,
+        nearly_as_good={each.name: each.as_good for each in reasons.slices},
+    )
+    if model.cost:
+        answer.add(f"Cost: {(cost := float(model.cost(flat)[0])):g}", cost=cost)
+    if sheet:
+        answer.add(
+            f"Wrote {sheet}. Fill it in, then: lindley tell {folder.path} --sheet {sheet}",
+            sheet=str(sheet),
+        )
+    if start:
+        answer.add(ids=[study.start(design, id) for id, design in zip(ids, designs, strict=True)])
+    if start or folder.stored_summary() is None:
+        folder.summarise()
+
+
+def _check_replaceable(folder: Folder, sheet: Path) -> None:
+    """Only a plan with no results may be written over."""
+    try:
+        is_free = not sheet.exists() or all(
+            row.outcome is None for row in read_sheet(sheet, folder.columns)
+        )
+    except SheetError:
+        is_free = False
+    if not is_free:
+        raise SheetError(
+            f"{sheet} exists, and is not a blank plan. Give another name, so that nothing is lost."
+        )
+
+
+def stop(answer: Answer, folder: Folder, sd: float | None, gain: float | None) -> None:
+    verdict = folder.study.should_stop(sd, gain)
+    answer.add(
+        "Stop: the goal is reached." if verdict else "Go on: the goal is not yet reached.",
+        stop=verdict,
+    )
+
+
+def check(answer: Answer, folder: Folder) -> None:
+    study, rng = folder.study, stream(0, "try")
+    model, options = study.model.single(), study.keeper.goal().inference.options
+    layout, count = folder.columns.outcomes, PILOT if options.surrogate else 1000
+    shapes = {
+        "parameters": model.prior.layout.shapes,
+        "design": folder.columns.designs.shapes,
+        "outcomes": layout.shapes,
+    }
+    for title, each in shapes.items():
+        answer.add(
+            f"{title.capitalize()}: " + ", ".join(f"{n}{list(s) or ''}" for n, s in each.items()),
+            **{title: dict(each)},
+        )
+
+    seconds = 0.0
+    if not model.process:
+        inputs = (
+            model.prior.draw(rng, count).values,
+            allocation.anywhere(rng, model.feasible, count),
+        )
+        began = time.perf_counter()
+        runs = run(model.using(options.executor), *inputs, 0)
+        seconds, valid = (
+            (time.perf_counter() - began) / count,
+            runs.outcomes[~np.isnan(runs.outcomes).any(axis=1)],
+        )
+        answer.add(
+            f"{len(valid):,} of {count:,} trial runs gave numbers, at {seconds * 1e3:.3g} ms each.",
+            "",
+            seconds_per_run=seconds,
+        )
+        if len(valid) and runs.layout:
+            ranges = dict(
+                zip(
+                    runs.layout.columns,
+                    np.quantile(valid, [0, 0.5, 1], axis=0).T.tolist(),
+                    strict=True,
+                )
+            )
+            rows = [[name, *(f"{x:.4g}" for x in each)] for name, each in list(ranges.items())[:20]]
+            answer.add_table(
+                "Outcomes under the prior", [["output", "least", "median", "most"], *rows]
+            )
+            answer.add(prior_predictions=ranges)
+
+    needed = allocation.Allowance(options.budget, options.work, True, model.space.size).opening
+    if options.surrogate and needed * seconds > _QUICK:
+        answer.add(
+            f"The first ask will take about {needed * seconds / 60:,.0f} minutes for {needed:,} "
+            "runs, so the information gain was not tried. Set 'budget' or 'executor' in options.",
+            findings=[],
+        )
+        return
+    findings = study.check()
+    answer.add(
+        *(list(map(str, findings)) or ["No faults found."]),
+        findings=[vars(each) for each in findings],
+    )
+
+
+def compare(answer: Answer, folder: Folder, rounds: int, repeats: int, plan: Path | None) -> None:
+    model, options = folder.definitions
+    if plan:
+        fixed = [row.design for row in read_sheet(plan, folder.columns, with_outcomes=False)]
+    else:
+        rng, size = stream(0, "fixed"), model.copy_count * model.space.size
+        even = np.tile((np.arange(max(rounds, 1)) + 0.5) / max(rounds, 1), (size, 1))
+        even[1:] = rng.permuted(even[1:], axis=1)
+        fixed = [
+            model.decode_design(row)
+            for row in model.space.from_unit(model.feasible.repaired(even.T))
+        ]
+    strategies: dict[str, Any] = {"adaptive": "adaptive", "fixed": fixed, "random": "random"}
+    found = {
+        name: evaluate(model, each, rounds, repeats, **options) for name, each in strategies.items()
+    }
+
+    rows = [
+        [str(i + 1), *(f"{e.information[i]:.2f} ± {e.stderr[i]:.2f}" for e in found.values())]
+        for i in range(rounds)
+    ]
+    answer.add_table(
+        f"Nats gained in all, over {repeats} simulated studies", [["round", *found], *rows]
+    )
+    saved = {name: found["adaptive"].rounds_saved(found[name]) for name in ("fixed", "random")}
+    for name, count in saved.items():
+        answer.add(
+            f"Against {rounds} {name} rounds, adaptive design "
+            f"{'saves' if count >= 0 else 'loses'} {abs(count):.1f}."
+        )
+    findings = found["adaptive"].check()
+    answer.add(
+        *map(str, findings),
+        rounds_saved=saved,
+        findings=[vars(each) for each in findings],
+        **{
+            n: {"information": e.information, "stderr": e.stderr, "error": e.error}
+            for n, e in found.items()
+        },
+    )

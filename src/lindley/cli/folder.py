@@ -1,0 +1,117 @@
+"""A study's folder: `model.py`, which alone decides what code runs, and `study.db`."""
+
+import contextlib
+import hashlib
+import inspect
+import json
+import os
+import runpy
+import sys
+import traceback
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import platformdirs
+
+from lindley.errors import LindleyError, ModelError, OptionError, StoreError
+from lindley.study.store import Store
+
+if TYPE_CHECKING:  # these import JAX, which `status` must do without
+    from lindley.sheets.columns import Columns
+    from lindley.study.study import Study
+
+_SUMMARY = "summary-1"
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.source, self.database = path, path / "model.py", path / "study.db"
+        try:
+            self._digest = hashlib.sha256(self.source.read_bytes()).hexdigest()
+        except OSError as error:
+            raise OptionError(
+                f"Cannot read {self.source}: {error.strerror}. Name a study's folder, or make one "
+                f"with `lindley new {path}`."
+            ) from error
+
+    @cached_property
+    def definitions(self) -> tuple[Any, dict[str, Any]]:
+        """The model, and the options for its study."""
+        share_compiled_programs()
+        from lindley.study.study import Study
+
+        names = self._executed()
+        model, options = names.get("model"), names.get("options", {})
+        known = list(inspect.signature(Study).parameters)[2:]
+        if model is None:
+            raise ModelError(f"{self.source} defines no `model`. Add `model = ly.Model(...)`.")
+        if not isinstance(options, dict) or not set(options) <= set(known):
+            raise OptionError(
+                f"`options` in {self.source} is {options!r}. Give a dict with keys from {known}."
+            )
+        return model, options
+
+    @cached_property
+    def study(self) -> "Study":
+        from lindley.study.study import Study
+
+        return Study(self.definitions[0], self.database, **self.definitions[1])
+
+    @cached_property
+    def columns(self) -> "Columns":
+        from lindley.sheets.columns import Columns
+
+        return Columns(self.study.model, self.study.keeper.told_layout())
+
+    def summarise(self) -> dict[str, Any]:
+        """Work the summary out, and keep it for `status`."""
+        summary = self.study.summary()
+        with contextlib.suppress(StoreError):  # as on a full disk: it can be worked out again
+            Store(self.database).cache(_SUMMARY, json.dumps([self._digest, summary]).encode())
+        return summary
+
+    def stored_summary(self) -> tuple[dict[str, Any], bool] | None:
+        """And whether `model.py` has changed since. None unless it covers the whole record."""
+        if self.database.exists() and (data := (store := Store(self.database)).cached(_SUMMARY)):
+            with contextlib.suppress(ValueError):
+                digest, summary = json.loads(data)
+                return (
+                    None
+                    if store.entries(summary["position"])
+                    else (summary, digest != self._digest)
+                )
+        return None
+
+    def _executed(self) -> dict[str, Any]:
+        source = self.source.absolute()
+        sys.path.insert(0, str(source.parent))
+        try:
+            with contextlib.chdir(source.parent):
+                return runpy.run_path(str(source), run_name="lindley_model")
+        except Exception as error:
+            lines = [
+                frame.lineno
+                for frame in traceback.extract_tb(error.__traceback__)
+                if frame.filename == str(source)
+            ]
+            where = f"{self.source}, line {lines[-1]}" if lines else str(self.source)
+            cause = (
+                error
+                if isinstance(error, LindleyError)
+                else f"{type(error).__name__}: {error}. Correct it."
+            )
+            raise ModelError(f"{where}: {cause}") from error
+
+
+def share_compiled_programs() -> None:
+    """Between one user's commands, and never beside a study, which others may be able to write."""
+    import jax
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with contextlib.suppress(OSError):
+            folder = platformdirs.user_cache_path("lindley")
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            config: Any = jax.config
+            config.update("jax_compilation_cache_dir", str(folder))
+            config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,151 @@
+"""The commands that change the record."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lindley.cli.folder import Folder
+from lindley.cli.showing import add_summary
+from lindley.cli.terminal import Answer
+from lindley.errors import LindleyError, OptionError, SheetError
+from lindley.model.layout import Layout
+from lindley.model.outcomes import Failed
+from lindley.sheets.identity import row_ids, typed_id
+from lindley.sheets.numerals import number
+from lindley.sheets.reading import read_sheet
+from lindley.study.record import Id, Observation
+
+
+def tell(answer: Answer, folder: Folder, words: Sequence[str], id: str | None) -> None:
+    words, id = _without_id(words, id)
+    design, outcome = _parsed(folder, words, with_design=True, with_outcome=True)
+    stored = folder.study.tell(design, outcome, _id(folder, id))
+    answer.add(f"Stored as observation {stored}.", "", id=stored, ids=[stored])
+    _add_posterior(answer, folder)
+
+
+def tell_sheet(answer: Answer, folder: Folder, path: Path, all_new: bool) -> None:
+    study, every = folder.study, read_sheet(path, folder.columns)
+    if not (rows := [row for row in every if row.outcome is not None]):
+        raise SheetError(
+            f"No row of {path} has a result. Fill in {folder.columns.outcomes.columns[:8]}."
+        )
+    observations = []
+    for row in rows:
+        try:
+            observations.append(Observation.of(study.model, 0, row.design, row.outcome))
+        except LindleyError as error:
+            raise SheetError(f"{path}, row {row.number}: {error}") from error
+
+    log = study.keeper.read()
+    ids, before = row_ids(observations, [row.id for row in rows], log, all_new), log.length
+    try:
+        study.tell_all([(row.design, row.outcome, id) for row, id in zip(rows, ids, strict=True)])
+    except LindleyError as error:
+        if error.observation not in ids:
+            raise
+        raise SheetError(
+            f"{path}, row {rows[ids.index(error.observation)].number}: {error} Nothing was "
+            "imported."
+        ) from error
+
+    new, blank = min(log.length - before, len(rows)), len(every) - len(rows)
+    answer.add(
+        f"Stored {new:,} new observations.", ids=ids, added=new, known=len(rows) - new, blank=blank
+    )
+    if new < len(rows):
+        answer.add(
+            f"{len(rows) - new:,} rows were already in the record. If they are new results, give "
+            "them new ids, or add --new where there are no ids."
+        )
+    answer.add(*[f"{blank:,} rows have no result yet."] * bool(blank), "")
+    _add_posterior(answer, folder)
+
+
+def start(answer: Answer, folder: Folder, words: Sequence[str], id: str | None) -> None:
+    words, id = _without_id(words, id)
+    stored = folder.study.start(
+        _parsed(folder, words, with_design=True, with_outcome=False)[0], _id(folder, id)
+    )
+    answer.add(f"Experiment {stored} is under way. Tell its result with --id {stored}.", id=stored)
+    folder.summarise()
+
+
+def amend(answer: Answer, folder: Folder, id: str, words: Sequence[str]) -> None:
+    design, outcome = _parsed(folder, words, with_design=None, with_outcome=True)
+    folder.study.amend(known := typed_id(id, folder.study.keeper.read()), outcome, design=design)
+    answer.add(f"Observation {id} is corrected.", "", id=known)
+    _add_posterior(answer, folder)
+
+
+def retract(answer: Answer, folder: Folder, id: str) -> None:
+    folder.study.retract(known := typed_id(id, folder.study.keeper.read()))
+    answer.add(f"Observation {id} is withdrawn.", "", id=known)
+    _add_posterior(answer, folder)
+
+
+def _add_posterior(answer: Answer, folder: Folder) -> None:
+    try:
+        summary = folder.summarise()
+    except LindleyError as error:  # the change is stored, and must not look as if it had failed
+        answer.add(f"The posterior could not be worked out: {error}", warning=str(error))
+    else:
+        add_summary(answer, summary | {"observations": []})
+        del answer.data["observations"]
+
+
+def _id(folder: Folder, text: str | None) -> Id | None:
+    return None if text is None else typed_id(text, folder.study.keeper.read())
+
+
+def _without_id(words: Sequence[str], id: str | None) -> tuple[list[str], str | None]:
+    ids = [word.removeprefix("id=") for word in words if word.startswith("id=")]
+    return [word for word in words if not word.startswith("id=")], ids[-1] if ids else id
+
+
+def _parsed(
+    folder: Folder, words: Sequence[str], with_design: bool | None, with_outcome: bool
+) -> tuple[Any, Any]:
+    """A design and an outcome from words such as `time=1.3`, `y<0.5` or `times=1,2,3`."""
+    columns, values = folder.columns, dict[str, Any]()
+    layout = columns.designs.joined(columns.outcomes) if with_outcome else columns.designs
+    read, resized = partial(number, in_column=set(), in_sheet=set(), usual="."), dict[str, Any]()
+    for word in words:
+        match = re.fullmatch(r"(.+?)(?:=|(?=[<>]))(.*)", word, re.DOTALL)
+        if not match or match[1] not in {*layout.shapes, *layout.columns}:
+            raise OptionError(
+                f"{word!r} cannot be used. Write name=value, with the names {list(layout.shapes)}."
+            )
+        name, text = match.groups()
+        shape = layout.shapes.get(name, ())
+        names = Layout({name: shape}).columns
+        cells = (
+            re.split(r"\s*[,;]\s*|\s+", re.sub(r"[\[\]]", "", text).strip()) if shape else [text]
+        )
+        try:
+            found = [columns.value(names[0], cell, read) for cell in cells]
+        except ValueError as error:
+            raise OptionError(f"{name}: {text!r} {error}.") from error
+        if folder.study.model.summary and name in columns.outcomes.shapes and len(shape) == 1:
+            resized[name] = found  # a raw outcome may have any length
+        elif len(found) not in (len(names), 1 if found[0] is Failed else 0):
+            raise OptionError(
+                f"{name} has {len(found)} values, and needs {len(names)}. Separate them with "
+                "commas."
+            )
+        if values.keys() & set(names):
+            raise OptionError(f"{name} is given twice. Give it once.")
+        values |= zip(names, found, strict=False)
+
+    lacking = [name for name in columns.designs.columns if name not in values]
+    has_design = with_design or len(lacking) < columns.designs.size
+    if has_design and lacking:
+        raise OptionError(f"{', '.join(lacking[:8])} is not given. Add it, as in {lacking[0]}=1.")
+    outcome = columns.outcome(values)
+    if with_outcome and outcome is None:
+        raise OptionError(f"No outcome is given. Add one, as in {columns.outcomes.columns[0]}=41.")
+    if resized and outcome is not Failed:
+        outcome = outcome | resized if isinstance(outcome, dict) else resized["y"]
+    return columns.design(values) if has_design else None, outcome

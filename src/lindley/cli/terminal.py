@@ -1,0 +1,54 @@
+"""How every command talks: results on standard output, and all else on standard error."""
+
+import json
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from typing import Any
+
+from lindley.cli.progress import progress
+from lindley.errors import LindleyError
+from lindley.model.layout import aligned
+
+
+@dataclass
+class Answer:
+    """The same result for programs and for people."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    lines: list[str] = field(default_factory=list)
+
+    def add(self, *lines: str, **data: Any) -> None:
+        self.lines += lines
+        self.data |= data
+
+    def add_table(self, title: str, rows: list[list[str]]) -> None:
+        self.lines += [title, *(f"  {line}" for line in aligned(rows)), ""]
+
+
+@contextmanager
+def answering(as_json: bool, heading: str) -> Iterator[Answer]:
+    """Whatever a user's model prints meanwhile goes to standard error."""
+    answer = Answer()
+
+    def show(message: Warning | str, *_: object) -> None:
+        logging.getLogger("lindley").warning("%s", message)
+
+    try:
+        with redirect_stdout(sys.stderr), progress(heading), warnings.catch_warnings():
+            warnings.showwarning = show  # type: ignore[assignment]
+            yield answer
+    except LindleyError as error:
+        if as_json:
+            print(json.dumps({"error": str(error)}))
+        raise
+    text = json.dumps(answer.data, default=lambda value: value.tolist())
+    # NaN is not JSON.
+    print(
+        json.dumps(json.loads(text, parse_constant=lambda _: None))
+        if as_json
+        else "\n".join(answer.lines).rstrip()
+    )

@@ -1,0 +1,116 @@
+"""What a report shows, as plain values, and the words that the page and the command share."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.model.layout import column_name, describe, to_scale
+
+
+class Slice(NamedTuple):
+    """The worth of designs that differ from the chosen one in a single number."""
+
+    name: str
+    unit: str | None
+    settings: list[Any]  # numbers, or labels
+    shares: Array  # of the chosen design's worth
+    chosen: int
+    as_good: list[Any]  # labels, or the ends of a range
+
+    def sentence(self) -> str:
+        if isinstance(self.as_good[0], str):
+            return f"{self.name}: {', '.join(self.as_good)}"
+        ends = " to ".join(dict.fromkeys(f"{end:.3g}" for end in self.as_good))
+        return f"{self.name}: {ends} {self.unit or ''}".rstrip()
+
+
+class Reasons(NamedTuple):
+    typical: float | None  # the share of the chosen design's worth that a typical one has
+    slices: list[Slice]
+
+    def sentences(self) -> list[str]:
+        if self.typical is None:
+            return []
+        times = f"{1 / self.typical:.2f} times" if self.typical > 0.01 else "over 100 times"
+        near = "; ".join(each.sentence() for each in self.slices)
+        return [
+            f"That is worth {times} a typical design.",
+            f"Nearly as good (95% or more), changing one at a time: {near}.",
+        ]
+
+
+class Advice(NamedTuple):
+    design: dict[str, Any]
+    gain: str
+    reasons: Reasons
+
+
+class Step(NamedTuple):
+    gain: float | None  # nats by which the observation moved the belief
+    table: dict[str, list[float]]  # as `Posterior.table` gives
+
+
+class Predicted(NamedTuple):
+    name: str
+    places: Array  # in the record
+    seen: Array
+    low: Array
+    middle: Array
+    high: Array
+
+
+def design_text(design: Mapping[str, Any], units: Mapping[str, str | None]) -> str:
+    return ", ".join(
+        f"{describe({name: value})} {units.get(name) or ''}".rstrip()
+        for name, value in design.items()
+    )
+
+
+def tables(summary: Mapping[str, Any], most_rows: int) -> dict[str, list[list[str]]]:
+    """By title, each with its heading as its first row. Of a long record, only the end."""
+    found = {}
+    if chances := summary.get("probabilities"):
+        found["Models"] = [
+            ["model", "probability"],
+            *([name, f"{p:.3g}"] for name, p in chances.items()),
+        ]
+    for title, heading in (
+        ("Posterior", ["parameter", "mean", "sd", "2.5%", "97.5%"]),
+        ("Targets", ["target", "mean", "sd"]),
+    ):
+        rows = [
+            [
+                column_name(name, index),
+                *(to_scale(float(np.array(x)[index]), std) for x in figures.values()),
+            ]
+            for name, figures in summary.get(title.lower(), {}).items()
+            for index, std in np.ndenumerate(figures["std"])
+        ]
+        found |= {title: [heading, *rows]} if rows else {}
+    for title, rows in ("Observations", summary["observations"]), ("Under way", summary["pending"]):
+        if shown := rows[-most_rows:]:
+            heading = list(dict.fromkeys(name for row in shown for name in row))
+            title += f" (the last {most_rows} of {len(rows):,})" * (len(rows) > most_rows)
+            found[title] = [
+                heading,
+                *([_cell(name, row.get(name)) for name in heading] for row in shown),
+            ]
+    return found
+
+
+def warnings_of(summary: Mapping[str, Any]) -> list[str]:
+    lines = [f"{each['code']}: {each['message']}" for each in summary["findings"]]
+    if crashes := summary.get("crashes"):
+        lines.append(
+            f"{crashes['count']:,} simulator runs failed and were left out, such as: "
+            + "; ".join(crashes["examples"])
+        )
+    return lines
+
+
+def _cell(name: str, value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}" if name.endswith("gain") else f"{value:.10g}"
+    return "" if value is None else str(value)

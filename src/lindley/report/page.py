@@ -1,0 +1,104 @@
+"""The report: one HTML file, with its pictures inline."""
+
+import io
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jinja2
+import matplotlib as mpl
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from lindley.errors import OptionError
+from lindley.report.contents import Advice, Predicted, Slice, Step, design_text, tables, warnings_of
+
+Item = TypeVar("Item")
+
+_BLUE, _ORANGE = "#1f5fa8", "#d9730d"
+_MOST_PANELS, _MOST_ROWS = 12, 2000
+
+
+def write_page(
+    path: Path,
+    summary: Mapping[str, Any],
+    advice: Advice | None,
+    steps: Sequence[Step],
+    predicted: Sequence[Predicted],
+    units: Mapping[str, str | None],
+) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):  # also keeps a slip from replacing the study
+        raise OptionError(f"Cannot write the report to {path}. End the name with .html.")
+    names = list(steps[0].table)[:_MOST_PANELS] if len(steps) > 1 else []
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lindley.report", "."), autoescape=True
+    )
+    page = environment.get_template("page.html").render(
+        advice=advice,
+        design=advice and design_text(advice.design, units),
+        slices=_pictures(advice.reasons.slices if advice else [], _draw_slice),
+        rounds=_pictures(
+            [(name, [step.table[name] for step in steps]) for name in names], _draw_rounds
+        ),
+        predictions=_pictures(predicted, _draw_prediction),
+        tables=tables(summary, _MOST_ROWS),
+        findings=warnings_of(summary),
+    )
+    try:
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise OptionError(
+            f"Cannot write {path}: {error.strerror}. Choose another place."
+        ) from error
+
+
+def _pictures(items: Sequence[Item], draw: Callable[[Axes, Item], None]) -> list[Markup]:
+    pictures = []
+    for item in items:
+        # Users' names stay text: Matplotlib escapes them, and must not read them as formulas.
+        with mpl.rc_context(
+            {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "lindley"}
+        ):
+            figure, text = Figure(figsize=(4.2, 2.8), layout="constrained"), io.StringIO()
+            draw(axes := figure.subplots(), item)
+            axes.spines[["top", "right"]].set_visible(False)
+            figure.savefig(
+                text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+            )
+        pictures.append(Markup("<svg" + text.getvalue().partition("<svg")[2]))
+    return pictures
+
+
+def _draw_slice(axes: Axes, piece: Slice) -> None:
+    if isinstance(piece.settings[0], str):
+        axes.bar(piece.settings, piece.shares, color=_BLUE)
+    else:
+        axes.plot(piece.settings, piece.shares, color=_BLUE)
+        axes.axvspan(*piece.as_good, color=_BLUE, alpha=0.1, linewidth=0)
+    axes.plot([piece.settings[piece.chosen]], [piece.shares[piece.chosen]], "o", color=_ORANGE)
+    label = f"{piece.name} ({piece.unit})" if piece.unit else piece.name
+    axes.set(
+        xlabel=label,
+        ylabel="worth, against the chosen design",
+        ylim=(0, 1.08 * max(piece.shares.max(), 1)),
+    )
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _draw_rounds(axes: Axes, item: tuple[str, list[list[float]]]) -> None:
+    mean, _, low, high = np.transpose(item[1])
+    axes.fill_between(np.arange(len(mean)), low, high, color=_BLUE, alpha=0.2, linewidth=0)
+    axes.plot(mean, color=_BLUE, marker="." if len(mean) < 40 else None)
+    axes.set(xlabel="observations", ylabel=item[0])
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _draw_prediction(axes: Axes, item: Predicted) -> None:
+    axes.vlines(item.places, item.low, item.high, color=_BLUE, alpha=0.3, linewidth=4)
+    axes.plot(item.places, item.middle, "_", color=_BLUE)
+    axes.plot(item.places, item.seen, "o", color=_ORANGE, markersize=4)
+    axes.set(xlabel="experiment", ylabel=item.name)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

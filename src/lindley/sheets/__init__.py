@@ -1,0 +1,1 @@
+"""Plans and results as spreadsheets, and as the `name=value` words of a command."""

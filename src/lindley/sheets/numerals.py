@@ -1,0 +1,55 @@
+"""Numbers as people write them, with a decimal point or a decimal comma."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+_OTHER = {".": ",", ",": "."}
+_TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+def tidied(cell: Any) -> str:
+    """Without the spaces, invisible marks and typographic signs that programs add."""
+    text = unicodedata.normalize("NFKC", "" if cell is None else str(cell))
+    if not text.isascii():
+        text = "".join(each for each in text if unicodedata.category(each) != "Cf")
+    return text.replace("\N{MINUS SIGN}", "-").strip().removeprefix("'")
+
+
+def decimal_marks(cells: Iterable[Any]) -> set[str]:
+    """Those that the cells can only be read with."""
+    marks = set()
+    for text in {tidied(cell).lstrip("<> ") for cell in cells if isinstance(cell, str)}:
+        readable = [mark for mark in _OTHER if _read(text, mark) is not None]
+        marks |= set(readable) if len(readable) == 1 else set()
+    return marks
+
+
+def number(text: str, in_column: set[str], in_sheet: set[str], usual: str | None) -> float:
+    """`1,234` is read as its column shows, or its sheet, or else by the `usual` mark.
+
+    Raises ValueError, with the cause.
+    """
+    if match := _TWO_WAYS.fullmatch(text):
+        mark = match[1]
+        if in_column == {_OTHER[mark]} or (in_sheet == {"."} and mark == "," and usual == "."):
+            return float(text.replace(mark, ""))
+        if (in_column or in_sheet or {usual or ""}) != {mark}:
+            whole, part = text.split(mark)
+            raise ValueError(
+                f"may mean {whole}{part} or {whole}.{part}. Write {whole}{part}, or {whole}.{part}0"
+            )
+        return float(text.replace(",", "."))
+    for mark in _OTHER:
+        if (value := _read(text, mark)) is not None:
+            return value
+    raise ValueError("is not a number. Write it without units or remarks")
+
+
+def _read(text: str, mark: str) -> float | None:
+    gap, point = f"[{_OTHER[mark]} '\N{RIGHT SINGLE QUOTATION MARK}]", re.escape(mark)
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{gap}\d{{3}})+)"
+    if re.fullmatch(rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?", text):
+        return float(re.sub(gap, "", text).replace(",", "."))
+    return None

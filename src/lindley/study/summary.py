@@ -1,0 +1,61 @@
+"""A study's state as plain values that JSON can hold."""
+
+from typing import Any
+
+import numpy as np
+
+from lindley.belief.posterior import moments
+from lindley.report.contents import Step
+from lindley.simulation.runner import describe_inputs
+from lindley.study.keeper import Keeper
+from lindley.study.record import rows_of
+
+_CRASHES_SHOWN = 5
+
+
+def summarised(keeper: Keeper, steps: list[Step]) -> dict[str, Any]:
+    inference, log = keeper.inference(), keeper.read()
+    model, posterior, target = inference.model, inference.posterior(), inference.options.target
+    mean, std, interval = posterior.mean(), posterior.std(), posterior.interval()
+    observations = rows_of(model, list(log.told.values()))
+    gain = "gain" if all("gain" not in row for row in observations) else "realised gain"
+    for index, row in enumerate(observations, start=1):
+        row[gain] = steps[index].gain if index < len(steps) else None
+
+    summary: dict[str, Any] = {
+        "position": log.length,
+        "observations": observations,
+        "pending": rows_of(model, list(log.pending.values())),
+        "posterior": {
+            name: {
+                key: np.asarray(each).tolist()
+                for key, each in zip(
+                    ("mean", "std", "low", "high"),
+                    (mean[name], std[name], *interval[name]),
+                    strict=True,
+                )
+            }
+            for name in mean
+        },
+        "findings": [vars(each) for each in inference.findings(log.steps)],
+    }
+    if model.members:
+        summary["probabilities"] = posterior.probabilities()
+    if target and not set(target.layout.shapes) <= set(model.prior.layout.shapes):
+        belief = inference.belief()
+        kept = belief.weights > 0
+        both = map(
+            target.layout.split,
+            moments(target.values(belief.points.values[kept]), belief.weights[kept]),
+        )
+        means, stds = both
+        summary["targets"] = {
+            name: {"mean": means[name].tolist(), "std": stds[name].tolist()} for name in means
+        }
+    if crashes := inference.crashes():
+        shown = range(min(len(crashes), _CRASHES_SHOWN))
+        examples = [
+            f"{crashes.errors[row]}, at {describe_inputs(model, crashes, row)}" for row in shown
+        ]
+        summary["crashes"] = {"count": len(crashes), "examples": examples}
+    return summary
