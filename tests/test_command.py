@@ -49,7 +49,12 @@ def test_help_does_not_import_jax():
 
 
 @pytest.mark.parametrize(
-    ("page", "printed"), [("README.md", r"rate +1\.\d+ +0\.\d+"), ("docs/methods.md", r"'y\*y': "), ("docs/real.md", r"signal +-0\.\d+ .*(.|\n)*False \[\]")]
+    ("page", "printed"),
+    [
+        ("README.md", r"rate +1\.\d+ +0\.\d+"),
+        ("docs/methods.md", r"'y\*y': "),
+        ("docs/real.md", r"signal +-0\.\d+ .*(.|\n)*False \[\]"),
+    ],
 )
 def test_the_code_in_the_docs_runs(tmp_path, page, printed):
     code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]

@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import lindley as ly
 from tests.exact import moments
@@ -173,6 +173,48 @@ def test_a_detection_limit_in_the_likelihood(law, reference, limit):
     assert ly.simulate(model, {"m": -6 if limit != 1.5 else 6}, {"d": 0}) == limit
 
 
+def test_a_survivor_far_in_the_tail():
+    model = ly.Model(
+        {"a": dist.Normal(0, 0.2)}, ANY, likelihood=lambda a: dist.Weibull(jnp.exp(a), 4.0)
+    )
+    study, seen = ly.Study(model), np.random.default_rng(0).weibull(4, 300)
+    study.tell_all([({"d": 0}, y) for y in [*seen, ly.Above(3)]])
+    grid = np.linspace(-0.3, 0.5, 2001)
+    law = stats.weibull_min(4, scale=np.exp(grid))
+    logs = stats.norm.logpdf(grid, 0, 0.2) + law.logpdf(seen[:, None]).sum(axis=0) + law.logsf(3)
+    assert_moments(study.posterior, "a", *moments(grid, special.softmax(logs)))
+
+
+def test_rare_values_of_a_discrete_latent_count():
+    model = either(
+        False,
+        {"a": dist.Normal()},
+        ANY,
+        lambda a, u, d: a / 10 + u,
+        0.3,
+        latent={"u": dist.Poisson(2.0)},
+    )
+    study, grid, counts = ly.Study(model), np.linspace(-6, 6, 2001), np.arange(40)[:, None]
+    study.tell({"d": 0}, 14)
+    weights = stats.norm.pdf(grid) * (
+        stats.poisson.pmf(counts, 2) * stats.norm.pdf(14, grid / 10 + counts, 0.3)
+    ).sum(axis=0)
+    assert_moments(study.posterior, "a", *moments(grid, weights / weights.sum()), 1024**-0.5)
+
+
+def test_a_latent_in_the_shape_of_a_censored_gamma():
+    model = ly.Model(
+        {"a": dist.Normal()},
+        ANY,
+        latent={"u": dist.Normal(0, 0.5)},
+        likelihood=lambda a, u: dist.Gamma(jnp.exp(a + u)),
+    )
+    study, nodes = ly.Study(model, effort="realtime"), stats.norm.ppf((np.arange(500) + 0.5) / 500)
+    study.tell({"d": 0}, ly.Above(2))
+    weights = stats.gamma.sf(2, np.exp(nodes + nodes[:, None] / 2)).mean(axis=0)
+    assert_moments(study.posterior, "a", *moments(nodes, weights / weights.sum()), 256**-0.5)
+
+
 def test_planning_knows_a_detection_limit():
     model = ly.Model(
         {"theta": dist.Normal()},
@@ -247,7 +289,7 @@ def test_a_prior_as_draws():
     tree = ly.Study(model).posterior.to_arviz()
     assert arviz.summary(tree).loc["a", "sd"] == pytest.approx(1, abs=0.05)
     assert ly.Draws(tree).layout.shapes == {"a": (), "b": ()}
-    frame = pd.DataFrame({"w[1]": np.exp(a), "w[0]": 5 + b / 10, "k": np.floor(b)})
+    frame = pd.DataFrame({"w[1]": np.exp(a).round(1), "w[0]": 5 + b / 10, "k": np.floor(b)})
     drawn = ly.Study(
         ly.Model(ly.Draws(frame), ANY, likelihood=lambda w: dist.Normal(w))
     ).posterior.sample(9000)
@@ -345,6 +387,14 @@ def test_findings_about_the_model():
     assert codes(ly.Study(either(False, {"theta": dist.Normal()}, ANY, lambda theta, d: d))) == {
         "uninformative"
     }
+
+
+def test_a_small_gain_about_the_model_is_not_called_none():
+    design, prior = {"x": ly.Real(0.1, 1)}, {"r": dist.Normal()}
+    members = {
+        str(n): either(False, prior, design, lambda r, x, n=n: r * x**n, 0.3) for n in (1, 2)
+    }
+    assert codes(ly.Study(ly.Competing(members))) == set()
 
 
 def test_one_stray_value_is_named_and_can_be_outweighed():

@@ -33,6 +33,7 @@ def read(path, text=None, encoding="utf-8"):
     ("text", "encoding"),
     [
         (CLEAN, "utf-8-sig"),
+        (CLEAN, "cp1252"),
         (CLEAN.replace(",", "\t").replace("\n", "\r\n"), "utf-16"),
         (
             "Versuch Nr. 3;;\n\nTime "
@@ -58,6 +59,10 @@ def test_a_sheet_reads_as_the_clean_one_does(tmp_path, text, encoding):
         ("time,dye,y,Y\n1,007,1,2\n", "2 columns are named 'y'"),
         ("time (h),dye,y\n1,007,1\n", "unit is day"),
         ("", "no column"),
+        ('time,dye,y,note\n1,007,3,"5 inch\n2,007,4,\n', "row 2, opens a quotation"),
+        ('time,dye,y,note\n1,007,3,"5\n2,007,4,\n3,007,4,6"\n', "row 2, opens a quotation"),
+        ("time,dye,y\n1,007,10²\n", "'10²' is not a number"),
+        ("time,dye,y\n1,007,≤5\n", "'≤5' is not a number"),
     ],
 )
 def test_what_is_ambiguous_is_named(tmp_path, text, message):

@@ -112,6 +112,21 @@ def test_a_file_of_the_first_format_opens(tmp_path):
     )
 
 
+def test_a_file_of_the_first_format_grows_into_the_second(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("fixtures") / "format-1.db", tmp_path)
+    ly.Study(death(), path).amend("b", ly.Above(20))
+    assert ly.Study(death(), path).observations["y"].tolist() == [41, ">20"]
+    with closing(sqlite3.connect(path)) as connection:
+        assert connection.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_a_file_of_the_second_format_opens(tmp_path):
+    path = shutil.copy(Path(__file__).with_name("fixtures") / "format-2.db", tmp_path)
+    study = ly.Study(death(), path)
+    assert study.observations.to_dict("list") == {"id": [1, 3], "time": [1.25, 2], "y": [41, ">45"]}
+    assert study.pending.to_dict("list") == {"id": [4], "time": [3]}
+
+
 def newer(path):
     ly.Study(death(), path)
     with closing(sqlite3.connect(path)) as connection:

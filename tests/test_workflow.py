@@ -53,8 +53,9 @@ def test_a_study_from_new_to_export(lindley, tmp_path):
     assert all(0.94 < exact.efficiency("death", {"time": end}) < 0.975 for end in (low, high))
 
     started = lindley("start", "time=0.5")["id"]
-    assert lindley("tell", "time=1.3", "y=14", "--id", "a")["id"] == "a"
+    assert lindley("tell", "time=3.1", "y=14", "--id", "a")["id"] == "a"
     lindley("amend", "a", "y=41")
+    lindley("amend", "a", "time=1.3")
     lindley("retract", lindley("tell", "time=2", "y=>45")["id"])
     assert "impossible" in lindley("tell", "time=1", "y=51")["error"]
     assert "name=value" in lindley("tell", "tme=1", "y=5")["error"]
@@ -83,7 +84,7 @@ def test_a_plan_goes_out_and_comes_back_once(lindley, tmp_path):
     plan = tmp_path / "plan.csv"
     designs = lindley("ask", "--sheet", plan, "--start")["designs"]
     (row,) = csv.DictReader(plan.read_text().splitlines())
-    assert (float(row["time"]), row["y"]) == (designs[0]["time"], "")
+    assert (float(row["time"]), row["y"]) == (pytest.approx(designs[0]["time"]), "")
     plan.write_text(plan.read_text().rstrip() + "40\n")
     assert [lindley("tell", "--sheet", plan)["added"] for _ in range(2)] == [1, 0]
     assert lindley("status")["pending"] == []
@@ -101,7 +102,10 @@ def test_replicates_count_and_second_imports_do_not(lindley, tmp_path):
     assert re.search("row 4.*impossible.*Nothing was imported", imported(40, 40, 60))
     assert [imported(40, 40, 38), imported(40, 40, 38), imported(40, 40, 38, 40)] == [3, 0, 1]
     assert "amend" in imported(40, 40, 39, 40)
+    lindley("start", "time=1")
     assert [imported(37, 40), imported(37, 40, options=["--new"])] == [2, 2]
+    assert "amend" in imported(37, 41)
+    assert lindley("status")["pending"] == []
 
 
 def test_comparing_strategies(lindley):

@@ -1,7 +1,9 @@
 """The `lindley` command. Heavy imports wait inside the commands, so that `--help` is quick."""
 
+import contextlib
 import sys
 from importlib import import_module
+from json import dumps
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -119,7 +121,7 @@ def start(folder: Path, /, *values: str, id: str | None = None, json: Flag = Fal
 
 @app.command
 def amend(folder: Path, id: str, /, *values: str, json: Flag = False) -> None:
-    """Correct an observation's outcome, as in `y=40`, and its design if that is given too."""
+    """Correct some values of an observation, as in `y=40`. The others stay."""
     _run("recording.amend", json, folder, id, values)
 
 
@@ -207,16 +209,24 @@ def _run(name: str, as_json: bool, folder: Path | None, *arguments: object) -> N
 
     module, function = name.split(".")
     with answering(as_json, "lindley") as answer:
-        opened = [] if folder is None else [Folder(folder)]
-        getattr(import_module(f"lindley.cli.{module}"), function)(answer, *opened, *arguments)
+        command = getattr(import_module(f"lindley.cli.{module}"), function)
+        if folder is None:
+            command(answer, *arguments)
+            return
+        # A model finds the files beside it, wherever the command is run from.
+        paths = [each.absolute() if isinstance(each, Path) else each for each in arguments]
+        opened = Folder(folder)
+        with contextlib.chdir(folder):
+            command(answer, opened, *paths)
 
 
 def main(arguments: list[str] | None = None) -> None:
     """A user's mistake exits with status 2 and no traceback."""
     try:
         app(arguments, exit_on_error=False)
-    except CycloptsError:
-        sys.exit(2)
-    except LindleyError as error:
-        print(f"lindley: {error}", file=sys.stderr)
+    except (CycloptsError, LindleyError) as error:
+        if "--json" in (sys.argv if arguments is None else arguments):
+            print(dumps({"error": str(error)}))
+        if isinstance(error, LindleyError):
+            print(f"lindley: {error}", file=sys.stderr)
         sys.exit(2)

@@ -1,6 +1,7 @@
 """The commands that look ahead."""
 
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from lindley.cli.folder import Folder
 from lindley.cli.terminal import Answer
-from lindley.errors import SheetError
+from lindley.errors import OptionError, SheetError
 from lindley.evaluation.playing import evaluate
 from lindley.report.contents import design_text
 from lindley.seeds import stream
@@ -27,8 +28,9 @@ def ask(answer: Answer, folder: Folder, count: int, sheet: Path | None, start: b
     designs = [study.ask()] if count == 1 else study.ask_batch(count)
     goal, flat = study.keeper.goal(), model.design_rows(designs).reshape(1, -1)
     gain, reasons = planning.estimate(goal, flat)[0], explaining.reasons(goal, flat[0])
-    # An id names the state of the record, so that the rows of two plans never share one.
-    ids = [f"plan{study.keeper.read().length + 1}_{count}_{index + 1}" for index in range(count)]
+    # The same question gets the same ids; a later plan, or one under another name, does not.
+    plan = zlib.crc32(repr((study.keeper.read().length, count, sheet and sheet.name)).encode())
+    ids = [f"plan{plan:08x}_{index + 1}" for index in range(count)]
     if sheet:
         columns = folder.columns
         blanks = [None] * columns.outcomes.size
@@ -79,6 +81,8 @@ def _check_replaceable(folder: Folder, sheet: Path) -> None:
 
 
 def stop(answer: Answer, folder: Folder, sd: float | None, gain: float | None) -> None:
+    if sd is None and gain is None:
+        raise OptionError("There is no rule for stopping. Give --sd, --gain or both.")
     verdict = folder.study.should_stop(sd, gain)
     answer.add(
         "Stop: the goal is reached." if verdict else "Go on: the goal is not yet reached.",

@@ -26,7 +26,8 @@ _SUMMARY = "summary-1"
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self.path, self.source, self.database = path, path / "model.py", path / "study.db"
+        self.path = path.absolute()
+        self.source, self.database = self.path / "model.py", self.path / "study.db"
         try:
             self._digest = hashlib.sha256(self.source.read_bytes()).hexdigest()
         except OSError as error:
@@ -84,11 +85,10 @@ class Folder:
         return None
 
     def _executed(self) -> dict[str, Any]:
-        source = self.source.absolute()
+        source = self.source
         sys.path.insert(0, str(source.parent))
         try:
-            with contextlib.chdir(source.parent):
-                return runpy.run_path(str(source), run_name="lindley_model")
+            return runpy.run_path(str(source), run_name="lindley_model")
         except Exception as error:
             lines = [
                 frame.lineno

@@ -1,10 +1,12 @@
 """The commands that change the record."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from lindley.cli.folder import Folder
 from lindley.cli.showing import add_summary
@@ -15,12 +17,12 @@ from lindley.model.outcomes import Failed
 from lindley.sheets.identity import row_ids, typed_id
 from lindley.sheets.numerals import number
 from lindley.sheets.reading import read_sheet
-from lindley.study.record import Id, Observation
+from lindley.study.record import Id, Observation, rows_of
 
 
 def tell(answer: Answer, folder: Folder, words: Sequence[str], id: str | None) -> None:
     words, id = _without_id(words, id)
-    design, outcome = _parsed(folder, words, with_design=True, with_outcome=True)
+    design, outcome = _parsed(folder, words, with_outcome=True)
     stored = folder.study.tell(design, outcome, _id(folder, id))
     answer.add(f"Stored as observation {stored}.", "", id=stored, ids=[stored])
     _add_posterior(answer, folder)
@@ -40,6 +42,7 @@ def tell_sheet(answer: Answer, folder: Folder, path: Path, all_new: bool) -> Non
             raise SheetError(f"{path}, row {row.number}: {error}") from error
 
     log = study.keeper.read()
+    known = set(log.versions)
     ids, before = row_ids(observations, [row.id for row in rows], log, all_new), log.length
     try:
         study.tell_all([(row.design, row.outcome, id) for row, id in zip(rows, ids, strict=True)])
@@ -52,31 +55,52 @@ def tell_sheet(answer: Answer, folder: Folder, path: Path, all_new: bool) -> Non
         ) from error
 
     new, blank = min(log.length - before, len(rows)), len(every) - len(rows)
+    _end_those_under_way(
+        folder,
+        [
+            each
+            for row, each, id in zip(rows, observations, ids, strict=True)
+            if row.id is None and id not in known
+        ],
+    )
     answer.add(
-        f"Stored {new:,} new observations.", ids=ids, added=new, known=len(rows) - new, blank=blank
+        f"New observations stored: {new:,}.", ids=ids, added=new, known=len(rows) - new, blank=blank
     )
     if new < len(rows):
         answer.add(
-            f"{len(rows) - new:,} rows were already in the record. If they are new results, give "
+            f"Rows already in the record: {len(rows) - new:,}. If they are new results, give "
             "them new ids, or add --new where there are no ids."
         )
-    answer.add(*[f"{blank:,} rows have no result yet."] * bool(blank), "")
+    answer.add(*[f"Rows with no result yet: {blank:,}."] * bool(blank), "")
     _add_posterior(answer, folder)
+
+
+def _end_those_under_way(folder: Folder, told: list[Observation]) -> None:
+    """A row with no id keeps the one that marks its sheet, so the experiment's own is withdrawn."""
+    study = folder.study
+    waiting = {
+        id: each.design_rows(study.model) for id, each in study.keeper.read().pending.items()
+    }
+    for rows in (each.design_rows(study.model) for each in told if waiting):
+        if ended := [id for id, started in waiting.items() if np.allclose(started, rows, 1e-5, 0)]:
+            study.retract(ended[0])
+            del waiting[ended[0]]
 
 
 def start(answer: Answer, folder: Folder, words: Sequence[str], id: str | None) -> None:
     words, id = _without_id(words, id)
-    stored = folder.study.start(
-        _parsed(folder, words, with_design=True, with_outcome=False)[0], _id(folder, id)
-    )
+    stored = folder.study.start(_parsed(folder, words, with_outcome=False)[0], _id(folder, id))
     answer.add(f"Experiment {stored} is under way. Tell its result with --id {stored}.", id=stored)
     folder.summarise()
 
 
 def amend(answer: Answer, folder: Folder, id: str, words: Sequence[str]) -> None:
-    design, outcome = _parsed(folder, words, with_design=None, with_outcome=True)
-    folder.study.amend(known := typed_id(id, folder.study.keeper.read()), outcome, design=design)
-    answer.add(f"Observation {id} is corrected.", "", id=known)
+    study, log = folder.study, folder.study.keeper.read()
+    old = study.keeper.told(known := typed_id(id, log))
+    (cells,) = rows_of(study.model, [old])
+    design, outcome = _parsed(folder, words, with_outcome=True, before=cells)
+    study.amend(known, outcome, design=design)
+    answer.add(f"Observation {id} was {old}, and is now {log.told[known]}.", "", id=known)
     _add_posterior(answer, folder)
 
 
@@ -106,9 +130,15 @@ def _without_id(words: Sequence[str], id: str | None) -> tuple[list[str], str | 
 
 
 def _parsed(
-    folder: Folder, words: Sequence[str], with_design: bool | None, with_outcome: bool
+    folder: Folder,
+    words: Sequence[str],
+    with_outcome: bool,
+    before: Mapping[str, Any] | None = None,
 ) -> tuple[Any, Any]:
-    """A design and an outcome from words such as `time=1.3`, `y<0.5` or `times=1,2,3`."""
+    """A design and an outcome from words such as `time=1.3`, `y<0.5` or `times=1,2,3`.
+
+    What they leave out is taken from the cells `before`.
+    """
     columns, values = folder.columns, dict[str, Any]()
     layout = columns.designs.joined(columns.outcomes) if with_outcome else columns.designs
     read, resized = partial(number, in_column=set(), in_sheet=set(), usual="."), dict[str, Any]()
@@ -121,9 +151,8 @@ def _parsed(
         name, text = match.groups()
         shape = layout.shapes.get(name, ())
         names = Layout({name: shape}).columns
-        cells = (
-            re.split(r"\s*[,;]\s*|\s+", re.sub(r"[\[\]]", "", text).strip()) if shape else [text]
-        )
+        gaps = r"\s*[,;]\s*" + r"|\s+" * (not columns.is_label(name))
+        cells = re.split(gaps, re.sub(r"[\[\]]", "", text).strip()) if shape else [text]
         try:
             found = [columns.value(names[0], cell, read) for cell in cells]
         except ValueError as error:
@@ -139,13 +168,16 @@ def _parsed(
             raise OptionError(f"{name} is given twice. Give it once.")
         values |= zip(names, found, strict=False)
 
-    lacking = [name for name in columns.designs.columns if name not in values]
-    has_design = with_design or len(lacking) < columns.designs.size
-    if has_design and lacking:
+    if before and Failed not in values.values():
+        told = [name for name in layout.columns if name in before and name not in values]
+        values |= {name: columns.value(name, before[name], float) for name in told}
+    elif before:
+        values = {name: before[name] for name in columns.designs.columns} | values
+    if lacking := [name for name in columns.designs.columns if name not in values]:
         raise OptionError(f"{', '.join(lacking[:8])} is not given. Add it, as in {lacking[0]}=1.")
     outcome = columns.outcome(values)
     if with_outcome and outcome is None:
         raise OptionError(f"No outcome is given. Add one, as in {columns.outcomes.columns[0]}=41.")
     if resized and outcome is not Failed:
         outcome = outcome | resized if isinstance(outcome, dict) else resized["y"]
-    return columns.design(values) if has_design else None, outcome
+    return columns.design(values), outcome

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lindley.cli.progress import progress
-from lindley.errors import LindleyError
 from lindley.model.layout import aligned
 
 
@@ -41,9 +40,8 @@ def answering(as_json: bool, heading: str) -> Iterator[Answer]:
         with redirect_stdout(sys.stderr), progress(heading), warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]
             yield answer
-    except LindleyError as error:
-        if as_json:
-            print(json.dumps({"error": str(error)}))
+    except KeyboardInterrupt:
+        print("lindley: Stopped. Stored results and finished runs are kept.", file=sys.stderr)
         raise
     text = json.dumps(answer.data, default=lambda value: value.tolist())
     # NaN is not JSON.

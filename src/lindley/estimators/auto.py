@@ -147,7 +147,9 @@ def _sharpened(
         width = np.minimum(
             upper - lower, 3 * (value - lower)
         )  # one far outcome can inflate `upper`
-        return np.asarray(np.maximum(width, stderr * _CEILING / (4 * tolerance)))
+        # A proposal cannot cure an ensemble's disagreement, and would cost too much with latents.
+        noise = stderr * (len(situation.members) == 1 and situation.members[0].cost == 1)
+        return np.asarray(np.maximum(width, noise * _CEILING / (4 * tolerance)))
 
     hard = doubt(found) > _CEILING / min(situation.work, 1)
     for name, worthwhile, meter in sharp.proposals(rng, situation) if hard.any() else ():

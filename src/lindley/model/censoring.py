@@ -1,5 +1,6 @@
 """Outcomes that are known only to lie beyond a limit, or not at all."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, final
 
 import jax
@@ -121,11 +122,7 @@ def _count_tail(law: Any, last: jax.Array, side: int) -> Any:
         first, second, chance = last + 1, law.total_count - last, law.probs
     else:
         raise NotImplementedError
-    return (
-        special.betainc(first, second, chance)
-        if side > 0
-        else special.betainc(second, first, 1 - chance)
-    )
+    return _betainc(first, second, chance) if side > 0 else _betainc(second, first, 1 - chance)
 
 
 def _continuous_log_tail(law: Any, limit: jax.Array, side: Any) -> Any:
@@ -133,6 +130,40 @@ def _continuous_log_tail(law: Any, limit: jax.Array, side: Any) -> Any:
         for transform in reversed(law.transforms):
             limit, side = transform.inv(limit), side * transform.sign
         return _log_tail(law.base_dist, limit, side)
-    if type(law) is dist.Exponential:  # a survival time may lie far in the tail
-        return jnp.where(side > 0, -law.rate * limit, jnp.log(law.cdf(limit)))
-    return jnp.log(jnp.where(side > 0, 1 - law.cdf(limit), law.cdf(limit)))
+    if isinstance(law, dist.Gamma):
+        below = _gammainc(law.concentration, law.rate * limit)
+    elif isinstance(law, dist.Beta):
+        below = _betainc(law.concentration1, law.concentration0, limit)
+    else:
+        below = law.cdf(limit)
+    # Where a difference from one has lost its digits, the density over its own rate of decay
+    # gives the tail.
+    tail = jnp.where(side > 0, 1 - below, below)
+    density, decay = jax.jvp(law.log_prob, (limit,), (jnp.ones_like(limit),))
+    far = density - jnp.log(jnp.maximum(jnp.abs(decay), 1e-300))
+    return jnp.where(
+        tail > jnp.where(side > 0, 1e-11, 1e-290), jnp.log(jnp.maximum(tail, 1e-300)), far
+    )
+
+
+def _by_differences(function: Callable[..., Any]) -> Callable[..., Any]:
+    """JAX lacks some derivatives of these functions of positive arguments, and latents need two."""
+    smooth = jax.custom_jvp(function)
+
+    def slope(arguments: tuple[Any, ...], changes: tuple[Any, ...]) -> Any:
+        total = 0
+        for index, (value, change) in enumerate(zip(arguments, changes, strict=True)):
+            room = jnp.minimum(value, 1 - value) if index == 2 else value  # the third is a share
+            step = 1e-4 * jnp.maximum(jax.lax.stop_gradient(room), 1e-12)
+            ahead, behind = (
+                smooth(*arguments[:index], value + each, *arguments[index + 1 :])
+                for each in (step, -step)
+            )
+            total += jnp.nan_to_num((ahead - behind) / (2 * step)) * change
+        return smooth(*arguments), total
+
+    smooth.defjvp(slope)
+    return lambda *arguments: smooth(*(jnp.asarray(each, float) for each in arguments))
+
+
+_gammainc, _betainc = _by_differences(special.gammainc), _by_differences(special.betainc)

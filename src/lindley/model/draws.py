@@ -34,10 +34,18 @@ class Draws:
         self._check_spread(values)
 
         mean, reach, smooth = values.mean(axis=0), _REACH * values.std(axis=0), ~self.discrete
-        self._share = smooth & (low > 0) & (high < 1) & (mean + reach > 1)
-        signed = smooth & ~self._share & (low * high > 0) & (np.abs(mean) < reach)
+        self._share = smooth & (low >= 0) & (high <= 1) & (mean + reach > 1)
+        signed = smooth & ~self._share & (low * high >= 0) & (np.abs(mean) < reach)
         self._sign = np.sign(mean) * signed
         rng = stream(0, "draws")
+        # Rounding puts some draws on the bound itself. They go back among those nearest to it.
+        for bound, bounded in (0, self._share | signed), (1, self._share):
+            for column in (values[:, index] for index in np.flatnonzero(bounded)):
+                offsets = column[column != bound] - bound
+                nearest = offsets[np.abs(offsets).argmin()]
+                column[column == bound] += nearest * rng.uniform(
+                    0.01, 0.5, len(column) - len(offsets)
+                )
         with np.errstate(all="ignore"):
             kinds = [self._share, signed, self.discrete]
             logs = np.log(np.abs(values))

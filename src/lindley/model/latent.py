@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax.nn import logsumexp
 from scipy import special
 
-from lindley.arrays import Array, log_sum_exp
+from lindley.arrays import Array
 from lindley.errors import LindleyError, ModelError
 from lindley.model.climbing import climb
 from lindley.model.experiment import Experiment
@@ -22,6 +22,7 @@ from lindley.seeds import stream
 
 MAX_LATENTS = 20
 _MOST_VALUES = 1024
+_RAREST = -70  # the log probability of a discrete value that still counts
 _WIDE, _CLOSE = 1.5, 1.25  # the spread of nodes over the latents' prior, and around a mode
 _WIDE_NODES = 12
 
@@ -35,18 +36,14 @@ class Nodes:
         drawn = self.marginals.draw(stream(0, "latent"), 2**16)
         self.is_discrete, size = self.marginals.discrete.all(), self.marginals.dimension
         if self.is_discrete:
-            self.values, logs = self.marginals.evaluate(np.unique(np.floor(drawn), axis=0) + 0.5)
-            self.log_weights = logs - log_sum_exp(logs)
+            self.values, self.log_weights = _enumerated(self.marginals, np.floor(drawn))
         else:
             low, self.centre, high = np.quantile(drawn, special.ndtr([-1, 0, 1]), axis=0)
             self.spread = (high - low) / 2
             self.wide = _WIDE * _normal_nodes(_WIDE_NODES, size)
             self.close = _CLOSE * _normal_nodes(12 if size == 1 else 32, size)
-        if size > MAX_LATENTS or (self.is_discrete and len(self.values) > _MOST_VALUES):
-            raise ModelError(
-                f"A likelihood takes at most {MAX_LATENTS} latent numbers, or {_MOST_VALUES:,} "
-                "combinations of discrete ones. Use fewer, or give the model a simulator= alone."
-            )
+        if size > MAX_LATENTS:
+            raise _too_many()
 
 
 @final
@@ -144,6 +141,32 @@ class Integrated(Experiment):
         return jnp.where(
             jnp.isnan(far).all(), jnp.nan, total - gaussian + np.log(nodes.spread).sum()
         )
+
+
+def _enumerated(marginals: NumPyroMarginals, drawn: Array) -> tuple[Array, Array]:
+    """Every combination but those far too rare to matter, with its log probability."""
+    usual, axes = drawn[marginals.evaluate(drawn + 0.5)[1].argmax()], []
+    for index, seen in enumerate(drawn.T):
+        line = np.tile(usual, (2 * _MOST_VALUES, 1))
+        line[:, index] += np.arange(-_MOST_VALUES, _MOST_VALUES)
+        axes.append(np.union1d(line[marginals.evaluate(line + 0.5)[1] > _RAREST, index], seen))
+    if sum(np.log2(len(axis)) for axis in axes) > 20:
+        raise _too_many()
+    values, logs = marginals.evaluate(
+        np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, len(axes)) + 0.5
+    )
+    order = np.argsort(-np.nan_to_num(logs, nan=-np.inf))
+    if np.nansum(np.exp(logs[order[_MOST_VALUES:]])) > 1e-12:
+        raise _too_many()
+    kept = order[:_MOST_VALUES][logs[order[:_MOST_VALUES]] > _RAREST]
+    return values[kept], logs[kept]
+
+
+def _too_many() -> ModelError:
+    return ModelError(
+        f"A likelihood takes at most {MAX_LATENTS} latent numbers, or {_MOST_VALUES:,} "
+        "combinations of discrete ones. Use fewer, or give the model a simulator= alone."
+    )
 
 
 def _normal_nodes(count: int, size: int) -> Array:

@@ -97,12 +97,15 @@ class Likelihood(Experiment):
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
         traced, layout = self.function.traced, self.function.outcomes
 
-        def valid(row: jax.Array) -> Any:
+        # Looks at a process give each row a design of its own, which holds its past.
+        axis = 0 if design.ndim == 2 else None
+
+        def valid(row: jax.Array, design: jax.Array) -> Any:
             return traced.apply(
                 lambda result: jnp.array([*map(is_valid, named(result).values())]), row, design
             )
 
-        def one(key: jax.Array, row: jax.Array) -> Any:
+        def one(key: jax.Array, row: jax.Array, design: jax.Array) -> Any:
             def drawn(result: Any) -> jax.Array:
                 laws = self.function.laws(result)
                 keys = [key] if len(laws) == 1 else jax.random.split(key, len(laws))
@@ -113,8 +116,10 @@ class Likelihood(Experiment):
 
         # Rejection samplers never return from arguments that are not allowed.
         outcomes: jax.Array = jax.lax.cond(
-            jax.vmap(valid)(parameters).all(),
-            lambda: jax.vmap(one)(jax.random.split(key, len(parameters)), parameters),
+            jax.vmap(valid, (0, axis))(parameters, design).all(),
+            lambda: jax.vmap(one, (0, 0, axis))(
+                jax.random.split(key, len(parameters)), parameters, design
+            ),
             lambda: jnp.full((len(parameters), layout.size), jnp.nan),
         )
         return outcomes

@@ -112,7 +112,8 @@ def as_outcome(result: Any) -> Outcome:
         if array is None:
             raise OutcomeError(
                 f"The outcome '{name}' is {value!r}. Give a number or an array of numbers; "
-                "code categories as 0, 1, 2."
+                "code categories as 0, 1, 2. Only a whole outcome can fail; an entry can be "
+                "missing."
             )
         outcome[name] = array
     return outcome

@@ -62,22 +62,21 @@ class Chained(Experiment):
         if self.count == 1:
             return self.single.sample(key, parameters, jnp.append(design, self.history))
 
-        def path(given: tuple[jax.Array, jax.Array]) -> jax.Array:
-            def look(history: jax.Array, step: Any) -> Any:
-                outcome = jax.lax.cond(
-                    step[2],
-                    lambda: history[1:].reshape(MAX_LOOKS, -1)[history[0].astype(int) - 1, 1:],
-                    lambda: self.single.sample(
-                        step[0], given[1][None], jnp.append(step[1], history)
-                    )[0],
-                )
-                return self._extended(history, step[1], outcome), outcome
+        def look(histories: jax.Array, step: Any) -> Any:
+            designs = jnp.hstack([jnp.tile(step[1], (len(parameters), 1)), histories])
+            looks = histories[:, 1:].reshape(len(parameters), MAX_LOOKS, -1)
+            outcomes = jax.lax.cond(
+                step[2],
+                lambda: looks[:, histories[0, 0].astype(int) - 1, 1:],
+                lambda: self.single.sample(step[0], parameters, designs),
+            )
+            return jax.vmap(self._extended, (0, None, 0))(histories, step[1], outcomes), outcomes
 
-            steps = jax.random.split(given[0], self.count), *self._looks(design)
-            return jnp.ravel(jax.lax.scan(look, jnp.asarray(self.history), steps)[1])
-
-        paths: jax.Array = jax.lax.map(path, (jax.random.split(key, len(parameters)), parameters))
-        return paths
+        steps = jax.random.split(key, self.count), *self._looks(design)
+        paths: jax.Array = jax.lax.scan(look, jnp.tile(self.history, (len(parameters), 1)), steps)[
+            1
+        ]
+        return paths.swapaxes(0, 1).reshape(len(parameters), -1)
 
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
         if self.count == 1:

@@ -21,9 +21,9 @@ class Slice(NamedTuple):
 
     def sentence(self) -> str:
         if isinstance(self.as_good[0], str):
-            return f"{self.name}: {', '.join(self.as_good)}"
+            return f"{self.name} = {' or '.join(self.as_good)}"
         ends = " to ".join(dict.fromkeys(f"{end:.3g}" for end in self.as_good))
-        return f"{self.name}: {ends} {self.unit or ''}".rstrip()
+        return f"{self.name} = {ends} {self.unit or ''}".rstrip()
 
 
 class Reasons(NamedTuple):
@@ -33,11 +33,11 @@ class Reasons(NamedTuple):
     def sentences(self) -> list[str]:
         if self.typical is None:
             return []
-        times = f"{1 / self.typical:.2f} times" if self.typical > 0.01 else "over 100 times"
+        times = f"about {1 / self.typical:.1f} times" if self.typical > 0.01 else "over 100 times"
         near = "; ".join(each.sentence() for each in self.slices)
         return [
             f"That is worth {times} a typical design.",
-            f"Nearly as good (95% or more), changing one at a time: {near}.",
+            f"Nearly as good (95% or more), one change at a time, are {near}.",
         ]
 
 

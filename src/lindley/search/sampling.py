@@ -5,15 +5,17 @@ import numpy as np
 from lindley.arrays import Array
 
 
-def spread(rng: np.random.Generator, count: int, dimension: int) -> Array:
-    """A Latin hypercube that is denser near the faces, and touches them.
+def spread(rng: np.random.Generator, count: int, dimension: int, crowded: bool = True) -> Array:
+    """A Latin hypercube that is denser near the faces, and touches them, if `crowded`.
 
     Responses often change fastest at the ends of a range, and the best design often lies there.
     """
     cells = rng.permuted(np.tile(np.arange(count), (dimension, 1)), axis=1).T
     even = (cells + rng.random(cells.shape)) / count
-    crowded = (even + (1 - np.cos(np.pi * even)) / 2) / 2
-    return np.asarray(np.clip(0.5 + 1.02 * (crowded - 0.5), 0, 1))
+    if not crowded:
+        return np.asarray(even)
+    denser = (even + (1 - np.cos(np.pi * even)) / 2) / 2
+    return np.asarray(np.clip(0.5 + 1.02 * (denser - 0.5), 0, 1))
 
 
 def around(

@@ -15,13 +15,25 @@ from lindley.sheets.numerals import tidied
 Reader = Callable[[str], float]
 """Reads a number, or raises ValueError with the cause."""
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "none", "null", "missing", "-"}
+_MISSING = {
+    "",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "none",
+    "null",
+    "missing",
+    "-",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+}
 _TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
 
 
 class Columns:
     def __init__(self, model: Model, outcomes: Layout) -> None:
-        self._variables = model.space.variables
+        self._variables, self._may_be_shorter = model.space.variables, bool(model.summary)
         self.designs, self.outcomes = (
             Layout({name: model.copies + shape for name, shape in each.shapes.items()})
             for each in (model.space.layout, outcomes)
@@ -30,6 +42,10 @@ class Columns:
 
     def unit(self, column: str) -> str | None:
         return getattr(self._variables.get(split_column(column)[0]), "unit", None)
+
+    def is_label(self, column: str) -> bool:
+        variable = self._variables.get(split_column(column)[0])
+        return isinstance(variable, Choice) and not variable.numeric
 
     def value(self, column: str, cell: Any, read: Reader) -> Any:
         """None for an outcome that is missing. Raises ValueError, with the cause."""
@@ -59,6 +75,9 @@ class Columns:
         if all(each is None or each is Failed for each in entries):
             return Failed if Failed in entries else None
         parts = _arrays(self.outcomes, values)
+        for part in parts.values() if self._may_be_shorter else ():
+            while isinstance(part, list) and part and part[-1] is None:
+                part.pop()
         return parts["y"] if list(parts) == ["y"] else parts
 
     def cells(self, design: Mapping[str, Any]) -> list[Any]:
@@ -67,6 +86,12 @@ class Columns:
         for name, shape in self.designs.shapes.items():
             for index in np.ndindex(shape):
                 entry = np.asarray(design[name], object)[index] if shape else design[name]
+                if isinstance(entry, float):  # with no more digits than a spreadsheet keeps
+                    entry = (
+                        entry
+                        if isinstance(self._variables[name], Choice)
+                        else float(f"{entry:.10g}")
+                    )
                 cells.append(entry if isinstance(entry, int | float) else str(entry))
         return cells
 

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from python_calamine import CalamineError, CalamineWorkbook
 from lindley.errors import SheetError
 
 MAX_ROWS, MAX_BYTES = 100_000, 50 * 2**20
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order: a short file is easily misjudged
+_END = "the end"  # an open quotation mark would swallow it
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
@@ -20,6 +23,7 @@ class Grid(NamedTuple):
     rows: list[list[Any]]
     separator: str | None = None  # of a text file
     tab: str | None = None  # of a workbook
+    is_cut: bool = False  # by a quotation mark that the row after the last does not close
 
 
 def grids(path: Path) -> Iterator[Grid]:
@@ -32,20 +36,30 @@ def grids(path: Path) -> Iterator[Grid]:
             for tab in book.sheet_names:
                 yield Grid(book.get_sheet_by_name(tab).to_python(skip_empty_area=False), tab=tab)
             return
-        if (text := from_bytes(path.read_bytes()).best()) is None:
+        readings = from_bytes(path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS)
+        if (
+            text := min(readings, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
+        ) is None:
             raise SheetError(
                 f"{path} is not text. Save it as CSV, or as a workbook whose name ends with .xlsx."
             )
         for separator in ",;\t|":
-            lines = io.StringIO(str(text), newline="")
-            yield Grid(
-                list(csv.reader(lines, delimiter=separator, skipinitialspace=True)), separator
-            )
-    except (OSError, CalamineError, csv.Error) as error:
+            yield _split(str(text), separator)
+    except (OSError, CalamineError) as error:
         raise SheetError(
             f"{path} cannot be read: {getattr(error, 'strerror', None) or error}. Check the name, "
             "or save it again as CSV or xlsx."
         ) from error
+
+
+def _split(text: str, separator: str) -> Grid:
+    rows: list[list[str]] = []
+    reader = csv.reader(
+        io.StringIO(text + "\n" + _END, newline=""), delimiter=separator, skipinitialspace=True
+    )
+    with suppress(csv.Error):
+        rows.extend(reader)
+    return Grid(rows[:-1], separator, is_cut=rows[-1:] != [[_END]])
 
 
 def write(path: Path, rows: Sequence[Sequence[Any]]) -> None:

@@ -2,9 +2,11 @@
 
 import hashlib
 import itertools
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from lindley.errors import SheetError
 from lindley.study.log import Log
@@ -52,17 +54,38 @@ def _by_content(rows: list[str], log: Log, all_new: bool) -> list[Id]:
             and (len(pairs) in (len(rows), in_place) or len(pairs) > 2)
         ):
             name, ids = earlier, [pairs.get(index, id) for index, id in enumerate(ids)]
-        elif len(pairs) >= 2 and (
-            2 * in_place >= len(known) or len(pairs) >= max(0.8 * min(len(known), len(rows)), 3)
+        elif _looks_edited(rows, known) or (
+            len(pairs) >= 2
+            and (
+                2 * in_place >= len(known) or len(pairs) >= max(0.8 * min(len(known), len(rows)), 3)
+            )
         ):
             raise SheetError(
-                f"{len(pairs)} rows are the same as in an earlier sheet of {len(known)}, but not "
-                "all of those are here. If this sheet is that one corrected, use `lindley amend` "
-                "or `lindley retract` for what changed; if all its rows are new, add --new."
+                f"This sheet is much like an earlier one of {len(known)} rows, but not the same. "
+                "If it is that one corrected, use `lindley amend` or `lindley retract` for what "
+                "changed; if all its rows are new, add --new."
             )
 
     numbers = (n for n in itertools.count(1) if f"{name}-{n}" not in log.versions)
     return [f"{name}-{next(numbers)}" if id is None else id for id in ids]
+
+
+def _looks_edited(rows: list[str], known: list[tuple[Id, set[str]]]) -> bool:
+    """The same designs in the same places, and some row as it was, or with its blanks filled."""
+    pairs = [
+        (json.loads(row), json.loads(min(versions)))
+        for row, (_, versions) in zip(rows, known, strict=False)
+    ]
+    same_designs = len(pairs) == len(known) and all(new[0] == old[0] for new, old in pairs)
+    return same_designs and any(_completes(new[1], old[1]) for new, old in pairs)
+
+
+def _completes(new: Any, old: Any) -> bool:
+    if isinstance(new, dict) and isinstance(old, dict):
+        return all(_completes(new.get(name), part) for name, part in old.items())
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return all(map(_completes, new, old))
+    return old is None or bool(new == old)
 
 
 def _matched(

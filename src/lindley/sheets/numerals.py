@@ -11,8 +11,10 @@ _TWO_WAYS = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 def tidied(cell: Any) -> str:
     """Without the spaces, invisible marks and typographic signs that programs add."""
-    text = unicodedata.normalize("NFKC", "" if cell is None else str(cell))
+    text = "" if cell is None else str(cell)
     if not text.isascii():
+        # A power must not become one more digit.
+        text = unicodedata.normalize("NFKC", re.sub("(?=[¹²³⁰⁴-⁹⁻])", "^", text, count=1))
         text = "".join(each for each in text if unicodedata.category(each) != "Cf")
     return text.replace("\N{MINUS SIGN}", "-").strip().removeprefix("'")
 
@@ -44,7 +46,7 @@ def number(text: str, in_column: set[str], in_sheet: set[str], usual: str | None
     for mark in _OTHER:
         if (value := _read(text, mark)) is not None:
             return value
-    raise ValueError("is not a number. Write it without units or remarks")
+    raise ValueError("is not a number. Write it as in 1500, 1.5e3 or <1500, with no unit or remark")
 
 
 def _read(text: str, mark: str) -> float | None:

@@ -25,6 +25,7 @@ def read_sheet(path: Path, columns: Columns, with_outcomes: bool = True) -> list
     names = columns.designs.columns + columns.outcomes.columns * with_outcomes
     grid, start = _table(path, names)
     header = grid.rows[start]
+    _check_quotes(path, grid, len(header))
     places = _places(header, ["id", *names])
     _check_header(f"{path}, row {start + 1}", header, places, columns)
     place = {name: found[0] for name, found in places.items()}
@@ -89,6 +90,24 @@ def _table(path: Path, names: list[str]) -> tuple[Grid, int]:
             "each as a file."
         )
     return grid, index
+
+
+def _check_quotes(path: Path, grid: Grid, width: int) -> None:
+    """A stray quotation mark makes one cell of the rows that follow it."""
+
+    def holds_a_row(cell: str) -> bool:
+        return any(
+            line.count(str(grid.separator)) >= width - 1 and re.search(r"\d", line)
+            for line in cell.split("\n")[1:]
+        )
+
+    swollen = (
+        n for n, row in enumerate(grid.rows, 1) if grid.separator and any(map(holds_a_row, row))
+    )
+    if n := next(swollen, (len(grid.rows) + 1) * grid.is_cut):
+        raise SheetError(
+            f"{path}, row {n}, opens a quotation mark that it does not close. Remove it."
+        )
 
 
 def _places(header: list[Any], names: list[str]) -> dict[str, list[int]]:

@@ -13,6 +13,7 @@ from lindley.estimators.joint import outcomes_at
 from lindley.model.layout import Layout
 from lindley.model.variables import Choice
 from lindley.report.contents import Predicted, Reasons, Slice, Step
+from lindley.search.sampling import spread
 from lindley.seeds import stream
 from lindley.study.goal import Goal
 from lindley.study.inference import Inference
@@ -36,7 +37,9 @@ def reasons(goal: Goal, design: Array) -> Reasons:
         values = objective(np.vstack([design, designs]), _REPEATS).mean(axis=0)
         return np.asarray(values[1:] / max(values[0], 1e-9))
 
-    typical = np.median(shares(space.from_unit(feasible.repaired(rng.random((31, len(design)))))))
+    typical = np.median(
+        shares(space.from_unit(feasible.repaired(spread(rng, 63, len(design), crowded=False))))
+    )
     lead = (copies,) * (copies > 1)
     layout = Layout({name: lead + shape for name, shape in space.layout.shapes.items()})
     columns = layout.pack(space.layout.split(np.arange(len(design)).reshape(*lead, -1))).astype(int)

@@ -48,6 +48,9 @@ class Keeper:
         rows = [each.design_rows(model) for each in self._log.pending.values()]
         return Goal(inference, np.vstack([inference.told_designs[:0], *rows]))
 
+    def told(self, id: Id) -> Observation:
+        return _known(self.read(), id, self._log.told)
+
     def told_layout(self) -> Layout:
         """Of one experiment's outcome as a user tells it, which is before any summary."""
         model = self._model
@@ -100,10 +103,11 @@ class Keeper:
                 design,
                 UNDER_WAY,
             )
-            if any(new.repeats(earlier) for earlier in log.versions.get(new.id, [])):
+            is_live = new.id in log.pending or new.id in log.told
+            if is_live and any(new.repeats(earlier) for earlier in log.versions[new.id]):
                 return []
             if new.id in log.versions:
-                raise DesignError(f"The id {new.id!r} is already in use. Give another, or none.")
+                raise DesignError(f"The id {new.id!r} has been used. Give another, or none.")
             if len(log.pending) >= MAX_TOGETHER:
                 raise DesignError(
                     f"{MAX_TOGETHER} experiments are under way, which is the limit. Tell or "

@@ -160,7 +160,9 @@ def _marked(name: str, part: Any) -> Any:
     if is_marked(part):
         return [_marked(name, entry) for entry in part]
     if as_outcome({name: part}) is Failed:
-        raise OutcomeError(f"The outcome '{name}' is Failed, but others are not. Tell None for it.")
+        raise OutcomeError(
+            f"The outcome '{name}' is Failed, but others are not. Mark it as missing."
+        )
     return unmasked(part).tolist()
 
 

@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -101,13 +102,14 @@ class Scored(Inference):
         density = Density(model.prior, model.prior.draw, None, (self.options.seed,))
         situation = Situation(*self.members(1), draw, draw, 0.25, None, density)
         target, designs = self.options.target, allocation.anywhere(rng, model.feasible, 48)
-        gains = (Targeted(Auto(), target) if target else Auto()).objective(rng, situation)(
-            designs, 4
-        )
-        chance = 2 * gains.std(axis=0, ddof=1) * bool(target)
-        return bool(
-            (gains.mean(axis=0) - chance / 2).max() < (0.015 if self.options.surrogate else 1e-5)
-        )
+        estimator = Targeted(Auto(), target) if target else Auto()
+        gains = estimator.objective(rng, situation)(designs, 4).mean(axis=0)
+        least = 0.015 if self.options.surrogate else 1e-5
+        if not target or gains.max() > 0.2:
+            return bool(gains.max() < least)
+        # A difference of two estimates is noisy, so a small one is measured again with care.
+        found = estimator.estimate(rng, replace(situation, work=1), designs[gains.argsort()[-4:]])
+        return bool((found.value < 2 * found.stderr + least).all() and found.value.max() < 0.02)
 
     def _floors(self, experiment: Experiment, designs: Array) -> Array | None:
         share = self.options.outliers
