@@ -163,7 +163,7 @@ def test_collapsed_weights_are_a_finding():
             "one outcome",
         ),
         (
-            lambda: ly.Study(gaussian(), surrogate="abc", estimator=ly.estimators.Auto()),
+            lambda: ly.Study(gaussian(), surrogate="abc", estimator=ly.estimators.NMC()),
             "own estimator",
         ),
     ],

@@ -21,7 +21,7 @@ class Conditioner:
     Gaussian belief, and otherwise errs only by the square of a short distance.
     """
 
-    def __init__(self, density: Density, target: Target) -> None:
+    def __init__(self, rng: np.random.Generator, density: Density, target: Target) -> None:
         self._prior, self._target, self._pool = density.prior, target, density.sample
         values = target.values(self._pool.values)
         if not (finite := np.isfinite(values).all(axis=1)).all():
@@ -35,11 +35,14 @@ class Conditioner:
         self._spread = np.where(high > low, high - low, self._logged(values).std(axis=0) + 1e-300)
         self._scores = self._scaled(values)
         self._classes = np.unique(values[:, self._stepped], axis=0, return_inverse=True)[1].ravel()
+        self._order, self._place = np.lexsort(self._scores.T[::-1]), rng.random()
         self.most = len(values) // _NEARBY
 
-    def given_a_draw(self, rng: np.random.Generator) -> Callable[[np.random.Generator, int], Array]:
+    def given_a_draw(self) -> Callable[[np.random.Generator, int], Array]:
         """Draws that share one value of the target, itself drawn from the belief."""
-        anchor = int(rng.integers(len(self._scores)))
+        # Steps of the golden ratio spread any run of draws evenly over the target's range.
+        self._place = (self._place + (5**0.5 - 1) / 2) % 1
+        anchor = self._order[int(self._place * len(self._order))]
         alike = np.flatnonzero(self._classes == self._classes[anchor])
         distances = np.square(self._scores[alike] - self._scores[anchor]).sum(axis=1)
 

@@ -14,7 +14,7 @@ from lindley.estimators.protocol import Estimator, Situation
 from lindley.model.target import Target
 
 _VALUES = 32  # of the target, for an estimator that is run at each
-_SEARCH_VALUES = 2  # in each repeat of a search
+_SEARCH_REPEATS = 13  # at the least, whenever a search scores designs
 
 
 @final
@@ -25,12 +25,12 @@ class Targeted:
 
     def estimate(self, rng: np.random.Generator, situation: Situation, designs: Array) -> Estimate:
         whole = self.estimator.estimate(rng, situation, designs)
-        conditioner = Conditioner(situation.density, self.target)
+        conditioner = Conditioner(rng, situation.density, self.target)
         if isinstance(self.estimator, Auto):
             left = self.estimator.estimate(rng, _each_its_own(situation, conditioner), designs)
         else:
             each = [
-                self.estimator.estimate(rng, _given(rng, situation, conditioner), designs)
+                self.estimator.estimate(rng, _given(situation, conditioner), designs)
                 for _ in range(_VALUES)
             ]
             stderr = np.std([one.value for one in each], axis=0, ddof=1) / np.sqrt(_VALUES)
@@ -41,11 +41,11 @@ class Targeted:
         self, rng: np.random.Generator, situation: Situation
     ) -> Callable[[Array, int], Array]:
         whole = self.estimator.objective(rng, situation)
-        conditioner = Conditioner(situation.density, self.target)
+        conditioner = Conditioner(rng, situation.density, self.target)
 
         def one_by_one(designs: Array, repeats: int) -> Array:
             objectives = (
-                self.estimator.objective(rng, _given(rng, situation, conditioner))
+                self.estimator.objective(rng, _given(situation, conditioner))
                 for _ in range(repeats)
             )
             return np.vstack([each(designs, 1) for each in objectives])
@@ -55,19 +55,21 @@ class Targeted:
             left = self.estimator.objective(rng, _each_its_own(situation, conditioner))
 
         def values(designs: Array, repeats: int) -> Array:
-            rest = left(designs, _SEARCH_VALUES * repeats).reshape(_SEARCH_VALUES, repeats, -1)
-            return np.asarray(whole(designs, repeats) - rest.mean(axis=0))
+            # The difference may be small beside either term, so few repeats are each made longer.
+            each = -(-_SEARCH_REPEATS // repeats)
+            both = whole(designs, each * repeats) - left(designs, each * repeats)
+            return np.asarray(both.reshape(repeats, each, -1).mean(axis=1))
 
         return values
 
 
 def _each_its_own(situation: Situation, conditioner: Conditioner) -> Situation:
     def draw(rng: np.random.Generator, count: int) -> Array:
-        return conditioner.given_a_draw(rng)(rng, count)
+        return conditioner.given_a_draw()(rng, count)
 
     return replace(situation, draw=draw, resample=draw, largest_draw=conditioner.most)
 
 
-def _given(rng: np.random.Generator, situation: Situation, conditioner: Conditioner) -> Situation:
-    draw = conditioner.given_a_draw(rng)
+def _given(situation: Situation, conditioner: Conditioner) -> Situation:
+    draw = conditioner.given_a_draw()
     return replace(situation, draw=draw, resample=draw, work=situation.work / 4)

@@ -111,6 +111,6 @@ def _smoothest(rng: np.random.Generator, landscape: Landscape, found: Array) -> 
     """A stand-in without noise places a broad peak far more finely, if it is the same peak."""
     if not (smooth := [slope for slope in landscape.slopes() if not slope.landscape.rough]):
         return found
-    (peak,) = Gradient(starts=3, steps=80).peaks(rng, smooth[:1])
+    (peak,) = Gradient(starts=3, steps=80).peaks(rng, smooth[:1], exchange=False)
     beaten = all(plainly_better(landscape, found, peak, repeats) for repeats in (48, 96))
     return found if beaten else np.asarray(peak)

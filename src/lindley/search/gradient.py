@@ -42,7 +42,7 @@ class Gradient:
             )
         return race(landscape, self.peaks(rng, slopes))
 
-    def peaks(self, rng: np.random.Generator, slopes: list[Slope]) -> Array:
+    def peaks(self, rng: np.random.Generator, slopes: list[Slope], exchange: bool = True) -> Array:
         """The best points found on each of several stand-ins for one landscape."""
         found = np.empty((0, slopes[0].landscape.dimension))
         for slope in slopes:
@@ -54,7 +54,7 @@ class Gradient:
             rates = np.repeat([_BOLD, _CAREFUL], [len(fresh), len(found)])
             points = _ascended(slope, np.vstack([fresh, found]), rates, steps)
             best = best_distinct(land, points, land(points, 4), 2)
-            exchanged = np.array([_exchanged(rng, land, point) for point in best])
+            exchanged = np.array([_exchanged(rng, land, x) if exchange else x for x in best])
             polished = _ascended(slope, exchanged, np.full(len(best), _CAREFUL), steps)
             found = np.vstack([found, race(land, np.vstack([polished, exchanged]), 16)])
         return found

@@ -94,7 +94,12 @@ def suggest(goal: Goal, count: int) -> Suggestion:
         limit=goal.evaluation_limit(copies),
         rough=goal.is_rough(copies),
         # A surrogate's repeat already holds one replicate for each member.
-        repeats=max(8, int((16 if single or options.surrogate else 64) * options.work)),
+        repeats=max(
+            8,
+            int(
+                (16 if single or options.surrogate else 32 if is_difference else 64) * options.work
+            ),
+        ),
         criteria=lambda: goal.criteria(rng, copies),
     )
     singles = model.space.from_unit(feasible.repaired(options.search.maximize(rng, landscape)))
