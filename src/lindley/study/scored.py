@@ -108,7 +108,8 @@ class Scored(Inference):
         if not target or gains.max() > 0.2:
             return bool(gains.max() < least)
         # A difference of two estimates is noisy, so a small one is measured again with care.
-        found = estimator.estimate(rng, replace(situation, work=1), designs[gains.argsort()[-4:]])
+        tried = np.vstack([designs[gains.argsort()[-3:]], designs[:9]])
+        found = estimator.estimate(rng, replace(situation, work=1), tried)
         return bool((found.value < 2 * found.stderr + least).all() and found.value.max() < 0.02)
 
     def _floors(self, experiment: Experiment, designs: Array) -> Array | None:
