@@ -13,6 +13,7 @@ from lindley.model.competing import member_columns
 from lindley.model.layout import Layout, aligned, plain, to_scale
 from lindley.model.model import Model
 from lindley.model.prior import Points
+from lindley.model.target import Target
 from lindley.seeds import checked_seed, stream
 
 
@@ -143,6 +144,13 @@ class Posterior:
 
     def _named(self, flat: Array) -> dict[str, Any]:
         return {name: plain(part) for name, part in self._layout.split(flat).items()}
+
+
+def target_moments(target: Target, belief: Belief) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Means and standard deviations, by name."""
+    kept = belief.weights > 0
+    mean, std = moments(target.values(belief.points.values[kept]), belief.weights[kept])
+    return target.layout.split(mean), target.layout.split(std)
 
 
 def moments(values: Array, weights: Array) -> tuple[Array, Array]:

@@ -39,9 +39,10 @@ def ask(answer: Answer, folder: Folder, count: int, sheet: Path | None, start: b
         ]
         files.write(sheet, [["id", *columns.designs.columns, *columns.outcomes.columns], *rows])
 
-    units = {name: getattr(each, "unit", None) for name, each in model.space.variables.items()}
     for id, design in zip(ids, designs, strict=True):
-        answer.add(f"Run next: {design_text(design, units)}" + f" (under way as {id})" * start)
+        answer.add(
+            f"Run next: {design_text(design, model.space.units)}" + f" (under way as {id})" * start
+        )
     answer.add(
         f"Expected gain: {gain}",
         *reasons.sentences(),

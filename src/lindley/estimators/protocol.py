@@ -11,6 +11,7 @@ from lindley.belief.density import Density
 from lindley.estimators.estimate import Estimate
 from lindley.estimators.utility import Utility
 from lindley.model.experiment import Experiment
+from lindley.model.prior import Prior
 from lindley.simulation.runs import Runs
 
 Draw = Callable[[np.random.Generator, int], Array]
@@ -45,6 +46,16 @@ class Situation:
     density: Density  # the belief in the parameters' coordinates
     simulator: Simulator | None = None  # in place of `members`
     largest_draw: int | None = None  # if set, each call of `draw` is from a belief of its own
+
+    @staticmethod
+    def under_prior(
+        members: Sequence[Experiment], outputs: int, prior: Prior, work: float, seed: int
+    ) -> "Situation":
+        def draw(rng: np.random.Generator, count: int) -> Array:
+            return prior.draw(rng, count).values
+
+        density = Density(prior, prior.draw, None, (seed,))
+        return Situation(members, outputs, draw, draw, work, None, density)
 
     @property
     def cost(self) -> float:

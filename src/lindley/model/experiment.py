@@ -104,8 +104,26 @@ class Experiment(Scorer):
         return families.fisher(scores, families.even_weights(scores(position)), position)
 
 
+class Several(Experiment):
+    """Made of a `single` experiment, whose capabilities and cost it shares."""
+
+    single: eqx.AbstractVar[Experiment]
+
+    @property
+    def is_normalised(self) -> bool:
+        return self.single.is_normalised
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.single.is_differentiable
+
+    @property
+    def cost(self) -> float:
+        return self.single.cost
+
+
 @final
-class Repeated(Experiment):
+class Repeated(Several):
     """Independent copies of an experiment, with their designs and outcomes end to end."""
 
     single: Experiment
@@ -133,18 +151,6 @@ class Repeated(Experiment):
             lambda copy: self.single.fisher(copy[0], values, position, copy[1])
         )(self._copies(key, design))
         return each.sum(axis=0)
-
-    @property
-    def is_normalised(self) -> bool:
-        return self.single.is_normalised
-
-    @property
-    def is_differentiable(self) -> bool:
-        return self.single.is_differentiable
-
-    @property
-    def cost(self) -> float:
-        return self.single.cost
 
     def _copies(self, key: jax.Array, design: jax.Array) -> tuple[jax.Array, jax.Array]:
         return jax.random.split(key, self.count), design.reshape(self.count, -1)

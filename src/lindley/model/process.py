@@ -10,7 +10,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import LindleyError
-from lindley.model.experiment import Experiment
+from lindley.model.experiment import Experiment, Several
 from lindley.model.layout import Layout
 
 MAX_LOOKS = 128
@@ -47,7 +47,7 @@ class History:
 
 
 @final
-class Chained(Experiment):
+class Chained(Several):
     """The next `count` looks, in order of time. `single` takes a design followed by its history.
 
     A second look at the same time sees the same, and so teaches nothing.
@@ -95,18 +95,6 @@ class Chained(Experiment):
 
     def support(self) -> Array | None:
         return self.single.support() if self.count == 1 else None
-
-    @property
-    def is_normalised(self) -> bool:
-        return self.single.is_normalised
-
-    @property
-    def is_differentiable(self) -> bool:
-        return self.single.is_differentiable
-
-    @property
-    def cost(self) -> float:
-        return self.single.cost
 
     def invalid(self, parameters: Array, design: Array) -> LindleyError:
         return self.single.invalid(parameters, design)

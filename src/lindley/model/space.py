@@ -32,6 +32,7 @@ class DesignSpace:
             frozenset(name for name, each in variables.items() if isinstance(each, Integer)),
         )
         self.size = self.layout.size
+        self.units = {name: getattr(each, "unit", None) for name, each in variables.items()}
 
     def from_unit(self, unit: Array) -> Array:
         """Points (n, size) of the unit cube become allowed designs; so do rows of several."""

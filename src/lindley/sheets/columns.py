@@ -38,10 +38,10 @@ class Columns:
             Layout({name: model.copies + shape for name, shape in each.shapes.items()})
             for each in (model.space.layout, outcomes)
         )
-        self._outcome_columns = self.outcomes.columns
+        self._outcome_columns, self._units = self.outcomes.columns, model.space.units
 
     def unit(self, column: str) -> str | None:
-        return getattr(self._variables.get(split_column(column)[0]), "unit", None)
+        return self._units.get(split_column(column)[0])
 
     def is_label(self, column: str) -> bool:
         variable = self._variables.get(split_column(column)[0])

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.belief.density import Density
 from lindley.diagnostics.simulator import crash_findings
 from lindley.errors import LindleyWarning
 from lindley.estimators import Estimate, Situation
@@ -30,15 +29,10 @@ def estimate_from_runs(model: Model, options: Options, designs: Array) -> Estima
         )
         return made[-1]
 
-    def draw(rng: np.random.Generator, count: int) -> Array:
-        return model.prior.draw(rng, count).values
-
     budget = Allowance(options.budget, options.work, False, 1).opening
     budget = max(budget, 0 if options.budget else 1000 * len(designs))
-    density = Density(model.prior, model.prior.draw, None, (options.seed,))
-    situation = Situation(
-        [], 0, draw, draw, options.work, None, density, Simulator(simulate, budget)
-    )
+    situation = Situation.under_prior([], 0, model.prior, options.work, options.seed)
+    situation = replace(situation, simulator=Simulator(simulate, budget))
     found, runs = options.estimator.estimate(rng, situation, designs), Runs.joined(made)
     notes = (*found.notes, *(finding.message for finding in crash_findings(model, runs)))
     for note in notes:

@@ -16,7 +16,7 @@ from lindley.errors import OutcomeError
 from lindley.model.experiment import Experiment
 from lindley.model.layout import Layout
 from lindley.model.model import Model
-from lindley.model.outcomes import Mark, marked_row
+from lindley.model.outcomes import Mark
 from lindley.model.process import Chained, History
 from lindley.study.options import Options
 from lindley.study.record import Observation
@@ -102,7 +102,9 @@ class Exact(Scored):
     def members(self, copies: int) -> Members:
         if self._history is None:
             return Members([self._experiment], self._layout.size).repeated(copies)
-        history = self._past(self._history, self._told)
+        history = self._history.pack(
+            self.told_designs[:, self.model.time_column], self._told.outcomes
+        )
         return Members(
             [Chained(self._experiment, history, copies, self.model.time_column)],
             self._layout.size * copies,
@@ -168,9 +170,7 @@ class Exact(Scored):
 
     def _with(self, earlier: _Rows, observation: Observation) -> _Rows:
         designs = observation.design_rows(self.model)
-        outcomes, marks = np.hsplit(
-            np.array([marked_row(y, self._layout) for y in observation.results()]), 2
-        )
+        outcomes, marks = observation.outcome_rows(self._layout)
         if not (finite := np.isfinite(outcomes).all(axis=1)).all():
             raise OutcomeError(
                 f"The outcome {observation.owners[finite.argmin()]} is not finite, and a "
@@ -195,9 +195,6 @@ class Exact(Scored):
         return earlier.joined(
             _Rows(designs, outcomes, marks, np.zeros(len(designs)) if floors is None else floors)
         )
-
-    def _past(self, history: History, rows: _Rows) -> Array:
-        return history.pack(rows.designs[:, self.model.time_column], rows.outcomes)
 
     def _restore(self, record: Sequence[Observation]) -> None:
         """The saved particles, if the model still gives them the values and densities it did."""

@@ -58,7 +58,7 @@ def reasons(goal: Goal, design: Array) -> Reasons:
         is_label = isinstance(variable, Choice) and not variable.numeric
         settings = [str(variable.decode(x)) if is_label else float(x) for x in rows[:, column]]
         good = _as_good(settings, found, chosen, is_label)
-        slices.append(Slice(label, getattr(variable, "unit", None), settings, found, chosen, good))
+        slices.append(Slice(label, space.units[name], settings, found, chosen, good))
     return Reasons(float(typical), slices)
 
 

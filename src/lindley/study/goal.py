@@ -1,6 +1,5 @@
 """What a new design adds: beside those under way, about the target, and for its cost."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +10,8 @@ from lindley.estimators import Criterion, Estimate
 from lindley.model.constraint import FeasibleSet
 from lindley.model.model import Model
 from lindley.model.process import MAX_LOOKS
+from lindley.search.protocol import Objective
 from lindley.study.inference import Inference
-
-Objective = Callable[[Array, int], Array]
 
 
 class TimeIsUp(DesignError):
@@ -51,9 +49,10 @@ class Goal:
                 copies,
                 np.hstack([np.tile(self.pending.ravel(), (len(predictions), 1)), predictions]),
             )
-        # Costs are relative to a usual one, so that a search still sees values in nats.
-        middle = model.space.from_unit(model.feasible.repaired(np.full((1, model.space.size), 0.5)))
-        usual = model.cost(middle)[0] * copies if model.cost else 1
+        usual = 1.0
+        if model.cost:  # relative to a usual one, so that a search still sees values in nats
+            middle = model.feasible.repaired(np.full((1, model.space.size), 0.5))
+            usual = model.cost(model.space.from_unit(middle))[0] * copies
 
         def values(designs: Array, repeats: int) -> Array:
             gains = now(designs, repeats) - (later(designs, repeats) if later else 0)

@@ -25,8 +25,6 @@ class Mask(NamedTuple):
 
     def applied(self, runs: Runs) -> Runs:
         """Missing outputs go, and censored ones say only whether they are beyond the limit."""
-        if not self.marks.any():
-            return runs
         beyond = np.where(
             self.marks == Mark.BELOW, runs.outcomes < self.limits, runs.outcomes > self.limits
         )

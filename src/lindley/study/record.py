@@ -10,8 +10,8 @@ import numpy as np
 
 from lindley.arrays import Array, Shape
 from lindley.errors import OutcomeError
-from lindley.model.layout import column_name, describe, unmasked
-from lindley.model.outcomes import Above, Below, Failed, as_outcome, is_marked, named
+from lindley.model.layout import Layout, column_name, describe, unmasked
+from lindley.model.outcomes import Above, Below, Failed, as_outcome, is_marked, marked_row, named
 from lindley.model.space import unstacked
 
 if TYPE_CHECKING:
@@ -70,6 +70,11 @@ class Observation:
 
     def design_rows(self, model: "Model") -> Array:
         return model.checked(np.array([model.space.encode(design) for design in self.designs]))
+
+    def outcome_rows(self, layout: Layout) -> tuple[Array, Array]:
+        """The values or limits of each outcome, and their marks."""
+        values, marks = np.hsplit(np.array([marked_row(y, layout) for y in self.results()]), 2)
+        return values, marks
 
     def results(self) -> list[Any]:
         """The outcomes as a simulator would have returned them."""

@@ -96,11 +96,7 @@ class Scored(Inference):
         if model.process and len(self.told_designs):
             return False
 
-        def draw(rng: np.random.Generator, count: int) -> Array:
-            return model.prior.draw(rng, count).values
-
-        density = Density(model.prior, model.prior.draw, None, (self.options.seed,))
-        situation = Situation(*self.members(1), draw, draw, 0.25, None, density)
+        situation = Situation.under_prior(*self.members(1), model.prior, 0.25, self.options.seed)
         target, designs = self.options.target, allocation.anywhere(rng, model.feasible, 48)
         estimator = Targeted(Auto(), target) if target else Auto()
         gains = estimator.objective(rng, situation)(designs, 4).mean(axis=0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.belief.posterior import moments
+from lindley.belief.posterior import target_moments
 from lindley.errors import OptionError
 from lindley.estimators.joint import outcomes_at
 from lindley.model.layout import numbers
@@ -46,10 +46,7 @@ def _spreads(inference: Inference) -> dict[str, Array]:
         return spreads
     if set(target.layout.shapes) <= set(spreads) and model.members:
         return {name: spreads[name] for name in target.layout.shapes}
-    kept = belief.weights > 0
-    return target.layout.split(
-        moments(target.values(belief.points.values[kept]), belief.weights[kept])[1]
-    )
+    return target_moments(target, belief)[1]
 
 
 def _of_predictions(inference: Inference, designs: Array) -> dict[str, Array]:

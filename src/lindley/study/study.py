@@ -200,16 +200,13 @@ class Study:
             )
         except TimeIsUp:
             advice = None
-        units = {
-            name: getattr(each, "unit", None) for name, each in self.model.space.variables.items()
-        }
         write_page(
             Path(path),
             summarised(self.keeper, steps),
             advice,
             steps,
             explaining.predictions(goal.inference),
-            units,
+            self.model.space.units,
         )
 
     def _history(self) -> list[Step]:

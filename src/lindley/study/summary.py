@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from lindley.belief.posterior import moments
+from lindley.belief.posterior import target_moments
 from lindley.report.contents import Step
 from lindley.simulation.runner import describe_inputs
 from lindley.study.keeper import Keeper
@@ -42,13 +42,7 @@ def summarised(keeper: Keeper, steps: list[Step]) -> dict[str, Any]:
     if model.members:
         summary["probabilities"] = posterior.probabilities()
     if target and not set(target.layout.shapes) <= set(model.prior.layout.shapes):
-        belief = inference.belief()
-        kept = belief.weights > 0
-        both = map(
-            target.layout.split,
-            moments(target.values(belief.points.values[kept]), belief.weights[kept]),
-        )
-        means, stds = both
+        means, stds = target_moments(target, inference.belief())
         summary["targets"] = {
             name: {"mean": means[name].tolist(), "std": stds[name].tolist()} for name in means
         }

@@ -17,7 +17,6 @@ from lindley.errors import OutcomeError, SimulatorError
 from lindley.estimators import Estimate
 from lindley.model.layout import Layout
 from lindley.model.model import Model
-from lindley.model.outcomes import marked_row
 from lindley.model.process import Continued
 from lindley.model.space import DesignSpace
 from lindley.model.variables import Real, Schedule
@@ -197,10 +196,7 @@ class Watched(Scored):
         return int(usual * self.options.work if budget is None else share * budget)
 
     def _rows(self, observation: Observation) -> tuple[Array, Array]:
-        layout = self.layout()
-        outcomes, marks = np.hsplit(
-            np.array([marked_row(y, layout) for y in observation.results()]), 2
-        )
+        outcomes, marks = observation.outcome_rows(self.layout())
         check_whole_looks(marks)
         if not np.isfinite(outcomes).all():
             raise OutcomeError(
