@@ -1,4 +1,4 @@
-"""Names for the array types in annotations, and the one sum that every package needs."""
+"""Names for the array types in annotations, and two operations that several packages need."""
 
 from typing import Any
 
@@ -18,3 +18,13 @@ def log_sum_exp(logs: Array, axis: int | None = None) -> Array:
     with np.errstate(divide="ignore"):
         total: Array = np.log(np.exp(logs - peak).sum(axis=axis)) + peak.squeeze(axis)
     return total
+
+
+def distinct_rows(rows: Array) -> tuple[Array, Array]:
+    """Where each distinct row first stands, and each row's place among those.
+
+    For a few rows this is several times faster than `np.unique`.
+    """
+    places: dict[bytes, int] = {}
+    position = np.array([places.setdefault(row.tobytes(), len(places)) for row in rows + 0.0], int)
+    return np.flatnonzero(np.diff(np.maximum.accumulate(position), prepend=-1)), position

@@ -24,7 +24,8 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*arguments: Any) -> Any:
         with jax.enable_x64(True):
-            return jax.tree.map(np.asarray, jitted(*arguments))
+            result = jitted(*arguments)
+        return np.asarray(result) if isinstance(result, jax.Array) else jax.tree.map(np.asarray, result)
 
     return call
 

@@ -9,7 +9,14 @@ from lindley.arrays import Array
 from lindley.model.mixture import Mixture
 from lindley.model.prior import Points
 
-_DECORRELATED = 0.85  # the share of two independent draws' squared distance to travel
+
+class Care(NamedTuple):
+    kept: float  # the share of effective particles below which they are resampled and moved
+    decorrelated: float  # the share of two independent draws' squared distance to travel
+    most_sweeps: int
+
+
+CAREFUL, BRISK = Care(0.5, 0.85, 58), Care(0.25, 0.5, 2)
 
 
 class Cloud(NamedTuple):
@@ -22,6 +29,11 @@ class Cloud(NamedTuple):
     def take(self, index: Array) -> "Cloud":
         return Cloud(self.points.take(index), self.start[index], self.change[index])
 
+    @staticmethod
+    def joined(clouds: "list[Cloud]") -> "Cloud":
+        points, start, change = zip(*clouds, strict=True)
+        return Cloud(Points.joined(points), np.concatenate(start), np.concatenate(change))
+
     def log_target(self, power: float) -> Array:
         return self.start + power * self.change
 
@@ -30,28 +42,57 @@ Bridge = Callable[[Array], Cloud]
 """Evaluates coordinates (n, d)."""
 
 
-def move(rng: np.random.Generator, cloud: Cloud, bridge: Bridge, power: float) -> Cloud:
-    """Move equally weighted particles until they have forgotten where they began.
+def move(
+    rng: np.random.Generator,
+    cloud: Cloud,
+    bridge: Bridge,
+    power: float,
+    count: int,
+    care: Care = CAREFUL,
+) -> Cloud:
+    """`count` particles from chains that have forgotten the equally weighted `cloud` they began at.
 
     Draws from a fitted mixture jump between modes, and usually do the whole job. Differences
     between particles, at many scales, work where the mixture fits badly.
     """
     origin = cloud.points.coordinates
-    variance = origin.var(axis=0)
-    for sweep in range(8 + min(2 * origin.shape[1], 50)):
-        here = cloud.points.coordinates
-        if sweep % 4 == 0:
-            mixture = Mixture.fit(rng, here)
-        there = mixture.draw(rng, len(here))
-        correction = mixture.log_density(here) - mixture.log_density(there)
-        cloud = _step(rng, cloud, bridge(there), power, correction)
+    variance, steps = origin.var(axis=0), -(-count // len(origin))
+    sweeps = min(-(-(8 + 2 * origin.shape[1]) // steps), care.most_sweeps)
+    for sweep in range(sweeps):
+        if sweep * steps % 4 == 0:
+            mixture = Mixture.fit(rng, cloud.points.coordinates)
+        states = _independent(rng, cloud, bridge, power, mixture, steps)
+        cloud = states.take(np.arange(-len(origin), 0))
         travelled = np.square(cloud.points.coordinates - origin).mean(axis=0)
-        stayed = (cloud.points.coordinates[:, 0] == origin[:, 0]).mean()
-        if (travelled >= 2 * _DECORRELATED * variance).all() and stayed < 1 - _DECORRELATED:
+        left = (cloud.points.coordinates[:, 0] != origin[:, 0]).mean()
+        is_done = (travelled >= 2 * care.decorrelated * variance).all() and left > care.decorrelated
+        if is_done or sweep == sweeps - 1:
             break
-        there = _differential(rng, cloud.points.coordinates)
-        cloud = _step(rng, cloud, bridge(there), power, np.zeros(len(there)))
-    return cloud
+        for _ in range(min(steps, care.most_sweeps)):
+            proposed = bridge(_differential(rng, cloud.points.coordinates))
+            rows = np.arange(len(origin))
+            accepted = _accepted(rng, proposed.log_target(power), cloud.log_target(power))
+            cloud = Cloud.joined([cloud, proposed]).take(rows + len(rows) * accepted)
+    return states.take(np.arange(-count, 0))
+
+
+def _independent(
+    rng: np.random.Generator,
+    cloud: Cloud,
+    bridge: Bridge,
+    power: float,
+    mixture: Mixture,
+    steps: int,
+) -> Cloud:
+    """Every state of each chain. Proposals do not depend on states, so all are scored at once."""
+    chains = len(cloud.start)
+    pool = Cloud.joined([cloud, bridge(mixture.draw(rng, steps * chains))])
+    ratios = pool.log_target(power) - mixture.log_density(pool.points.coordinates)
+    states = [np.arange(chains)]
+    for step in range(1, steps + 1):
+        rows = states[0] + step * chains
+        states.append(np.where(_accepted(rng, ratios[rows], ratios[states[-1]]), rows, states[-1]))
+    return pool.take(np.concatenate(states[1:]))
 
 
 def _differential(rng: np.random.Generator, here: Array) -> Array:
@@ -69,15 +110,5 @@ def _differential(rng: np.random.Generator, here: Array) -> Array:
     return proposed
 
 
-def _step(
-    rng: np.random.Generator, cloud: Cloud, proposed: Cloud, power: float, correction: Array
-) -> Cloud:
-    with np.errstate(invalid="ignore"):
-        gain = proposed.log_target(power) - cloud.log_target(power) + correction
-    accepted = gain > -rng.standard_exponential(len(gain))
-
-    def pick(new: Array, old: Array) -> Array:
-        return np.where(accepted if new.ndim == 1 else accepted[:, None], new, old)
-
-    points = Points(*map(pick, proposed.points, cloud.points))
-    return Cloud(points, pick(proposed.start, cloud.start), pick(proposed.change, cloud.change))
+def _accepted(rng: np.random.Generator, proposed: Array, present: Array) -> Array:
+    return np.asarray(proposed + rng.standard_exponential(len(present)) > present)

@@ -34,7 +34,7 @@ class Belief:
         """Each competing model keeps its particles, end to end, however improbable it becomes."""
         masses = np.log(shares) + [each.log_evidence for each in members]
         total, size = float(log_sum_exp(masses)), len(members[0])
-        points = Points(*map(np.concatenate, zip(*(each.points for each in members), strict=True)))
+        points = Points.joined(each.points for each in members)
         return Belief(
             points._replace(log_prior=points.log_prior + np.repeat(np.log(shares), size)),
             np.concatenate([each.log_likelihood for each in members]),
@@ -62,13 +62,32 @@ class Belief:
     def __len__(self) -> int:
         return len(self.log_weights)
 
-    @property
+    @cached_property
     def weights(self) -> Array:
         return np.exp(self.log_weights)
 
     @cached_property
     def _order(self) -> Array:
         return np.argsort(self.points.coordinates[:, 0])
+
+    @cached_property
+    def _cumulative(self) -> Array:
+        return self.weights.take(self._order).cumsum()
+
+    def reweighted(self, scores: Array, least: float) -> "Belief | None":
+        """Given new log likelihoods, if a share `least` of the particles stays effective."""
+        logs = self.log_weights + scores
+        if not np.isfinite(peak := logs.max()):
+            return None
+        weights = np.exp(logs - peak)
+        if (total := weights.sum()) ** 2 < least * len(self) * weights.dot(weights):
+            return None
+        log_mass = float(peak + np.log(total))
+        after = Belief(
+            self.points, self.log_likelihood + scores, logs - log_mass, self.log_evidence + log_mass
+        )
+        vars(after).update(weights=weights / total, _order=self._order)  # as their caches
+        return after
 
     def without_strays(self) -> "Belief":
         """With no weight on a trace of particles that lie very far from all the rest."""
@@ -84,9 +103,16 @@ class Belief:
 
     def resampled(self, rng: np.random.Generator, count: int) -> Points:
         """Equally weighted particles in random order, stratified along the first coordinate."""
-        order = self._order
-        chosen = order[systematic(rng, self.log_weights[order], count)]
-        return self.points.take(rng.permutation(chosen))
+        return self.points.take(self._chosen(rng, count))
+
+    def drawn(self, rng: np.random.Generator, count: int) -> Array:
+        """The values alone of `resampled` particles."""
+        return self.points.values.take(self._chosen(rng, count), axis=0)
+
+    def _chosen(self, rng: np.random.Generator, count: int) -> Array:
+        chosen = self._order.take(_spaced(rng, self._cumulative, count))
+        rng.shuffle(chosen)
+        return chosen
 
 
 def even_log_weights(count: int) -> Array:
@@ -100,6 +126,9 @@ def effective_size(log_weights: Array) -> float:
 
 def systematic(rng: np.random.Generator, log_weights: Array, count: int) -> Array:
     """Indices in proportion to the weights, each within one of its expected number."""
-    cumulative = np.cumsum(np.exp(log_weights - log_weights.max()))
+    return _spaced(rng, np.cumsum(np.exp(log_weights - log_weights.max())), count)
+
+
+def _spaced(rng: np.random.Generator, cumulative: Array, count: int) -> Array:
     positions = (1 - rng.random() + np.arange(count)) / count
-    return np.searchsorted(cumulative / cumulative[-1], positions)
+    return cumulative.searchsorted(positions * cumulative[-1])

@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lindley.arrays import Array
+from lindley.arrays import Array, distinct_rows
 from lindley.compiled import across_cores, compiled, padded
 from lindley.errors import LindleyError
 from lindley.model.experiment import Scorer
 
 # Fixed buffers with a count: no length of record or number of particles compiles anything new.
-_OBSERVATIONS = 64
 _PARTICLES = 2048
+_NARROW, _WIDE = 512, 64  # observations in one, by the width of a row
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class RecordLikelihood:
 
     def parts(self) -> "list[RecordLikelihood]":
         """Those that hold observations, each with one experiment."""
-        own = [replace(self, rest=None)] if len(self.designs) else []
+        own = [replace(self, rest=None) if self.rest else self] if len(self.designs) else []
         return own + (self.rest.parts() if self.rest else [])
 
     def take(self, rows: slice) -> "RecordLikelihood":
@@ -44,7 +44,7 @@ class RecordLikelihood:
 
     def __call__(self, parameters: Array) -> Array:
         """The log likelihood of each row of `parameters`; NaN where the model is invalid."""
-        if not self.parts() or not len(parameters):
+        if not self._buffers or not len(parameters):
             return np.zeros(len(parameters))
 
         def total(start: int) -> Any:
@@ -68,27 +68,36 @@ class RecordLikelihood:
     def _buffers(self) -> list[tuple[Any, ...]]:
         buffers = []
         for part in self.parts():
-            for start in range(0, len(part.designs), _OBSERVATIONS):
-                some = part.take(slice(start, start + _OBSERVATIONS))
-                arrays = some.designs, some.outcomes, some.floors
-                filled = (None if each is None else padded(each, _OBSERVATIONS) for each in arrays)
-                buffers.append((part.experiment, *filled, len(some.designs)))
+            floors = np.empty((len(part.designs), 0)) if part.floors is None else part.floors[:, None]
+            rows = np.concatenate([part.designs, part.outcomes, floors], axis=1)
+            counts: Any = np.ones(len(rows))
+            if len(rows) > 1:  # yes-or-no answers on a grid repeat, and each is scored once
+                first, position = distinct_rows(rows)
+                rows, counts = rows[first], np.bincount(position)
+            size, ends = _NARROW if rows.shape[1] < 16 else _WIDE, part.designs.shape[1]
+            for start in range(0, len(rows), size):
+                some, buffer = rows[start : start + size], np.zeros((size, rows.shape[1] + 1))
+                buffer[: len(some), :-1], buffer[: len(some), -1] = some, counts[start : start + size]
+                buffers.append((part.experiment, buffer, _Columns(ends, ends + part.outcomes.shape[1])))
         return buffers
 
 
-@compiled
-def _total(
-    experiment: Scorer,
-    parameters: jax.Array,
-    designs: jax.Array,
-    outcomes: jax.Array,
-    floors: jax.Array | None,
-    count: int,
-) -> Any:
-    def add(row: jax.Array, total: jax.Array) -> jax.Array:
-        scores = experiment.score(outcomes[row][None], parameters, designs[row])[0]
-        if floors is not None:
-            scores = jnp.logaddexp(scores, floors[row])
-        return total + jnp.where(scores == jnp.inf, jnp.nan, scores)
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Columns:
+    """Where a row's design and outcome end. Any floor follows, and last how often it was seen."""
 
-    return jax.lax.fori_loop(0, count, add, jnp.zeros(len(parameters)))
+    design: int
+    outcome: int
+
+
+@compiled
+def _total(experiment: Scorer, parameters: jax.Array, rows: jax.Array, ends: _Columns) -> Any:
+    def add(index: jax.Array, total: jax.Array) -> jax.Array:
+        design, outcome, rest = jnp.split(rows[index], [ends.design, ends.outcome])
+        scores = experiment.score(outcome[None], parameters, design)[0]
+        if len(rest) > 1:
+            scores = jnp.logaddexp(scores, rest[0])
+        return total + rest[-1] * jnp.where(scores == jnp.inf, jnp.nan, scores)
+
+    return jax.lax.fori_loop(0, jnp.count_nonzero(rows[:, -1]), add, jnp.zeros(len(parameters)))

@@ -1,4 +1,4 @@
-"""Notice when a mode that the particles lost has come back."""
+"""Notice when the particles have lost a mode that matters, and begin again from the prior."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,27 +13,47 @@ from lindley.belief.updating import update
 from lindley.model.prior import Points, Prior
 
 _SCOUTS = 2048
+_FRINGE = 0.01  # of a belief
 
 
 class Scouts(NamedTuple):
     """Particles of earlier beliefs, which stay where they were."""
 
     points: Points
-    log_likelihood: Array  # of the whole record
+    log_likelihood: Array  # of the record so far
+    scored: int = 0  # its rows
+    restarted: int = 0  # its rows when the belief last began again
 
     @staticmethod
     def of(belief: Belief) -> "Scouts":
         kept = np.arange(0, len(belief), -(-len(belief) // _SCOUTS))
         return Scouts(belief.points.take(kept), belief.log_likelihood[kept])
 
+    def scoring(self, new: RecordLikelihood) -> "Scouts":
+        scores = np.nan_to_num(new(self.points.values), nan=-np.inf, neginf=-np.inf)
+        rows = sum(len(part.designs) for part in new.parts())
+        return self._replace(log_likelihood=self.log_likelihood + scores, scored=self.scored + rows)
+
     def joined(self, rng: np.random.Generator, belief: Belief) -> "Scouts":
-        """With a few replaced by particles of a belief that is about to be resampled."""
+        """With a few replaced by particles of the present belief."""
         places = rng.permutation(len(self.log_likelihood))[: _SCOUTS // 16]
         chosen = rng.permutation(len(belief))[: len(places)]
         fields = [field.copy() for field in (*self.points, self.log_likelihood)]
         for field, source in zip(fields, (*belief.points, belief.log_likelihood), strict=True):
             field[places] = source[chosen]
-        return Scouts(Points(*fields[:-1]), fields[-1])
+        return self._replace(points=Points(*fields[:-1]), log_likelihood=fields[-1])
+
+
+def was_dragged(before: Belief, after: Belief, new: RecordLikelihood) -> bool:
+    """Whether `new` pulled the particles out to the fringe of where they were, or beyond.
+
+    That is rare under a sound belief, and usual when the outcome came from a mode that was lost.
+    """
+    kept = np.flatnonzero(after.weights > after.weights.max() / 100)
+    kept = kept[:: -(-len(kept) // 512)]
+    densities = after.points.log_prior[kept] + after.log_likelihood[kept]
+    usual = np.median(densities - new(after.points.values[kept]))
+    return bool(before.weights @ (before.points.log_prior + before.log_likelihood <= usual) < _FRINGE)
 
 
 def watched(
@@ -42,17 +62,17 @@ def watched(
     belief: Belief,
     prior: Prior,
     record: RecordLikelihood,
-    new: RecordLikelihood,
+    is_doubtful: bool,
 ) -> tuple[Scouts, Belief]:
-    """Score `new` at the scouts. If one now beats every particle, start again from the prior."""
-    scores = scouts.log_likelihood + np.nan_to_num(
-        new(scouts.points.values), nan=-np.inf, neginf=-np.inf
-    )
+    """Begin again if the belief is doubtful or a scout beats every particle; keep the better one."""
     best = np.max(belief.points.log_prior + belief.log_likelihood)
-    if (ahead := scouts.points.log_prior + scores > best + 0.5).any():
-        nothing = record.take(slice(0))
-        with suppress(Unreachable):
-            again = update(rng, Belief.from_prior(prior, rng, len(belief)), prior, nothing, record)
-            belief = again if again.log_evidence > belief.log_evidence - 0.5 else belief
-        scores = np.where(ahead, -np.inf, scores)  # so that none raises the same alarm twice
-    return Scouts(scouts.points, scores), belief
+    ahead = scouts.points.log_prior + scouts.log_likelihood > best + 0.5
+    # A wrong model is doubtful at every turn, so the record must grow between such restarts.
+    if not (ahead.any() or (is_doubtful and scouts.scored > 1.1 * scouts.restarted)):
+        return scouts, belief
+    nothing = record.take(slice(0))
+    with suppress(Unreachable):
+        again = update(rng, Belief.from_prior(prior, rng, len(belief)), prior, nothing, record)
+        belief = again if again.log_evidence > belief.log_evidence - 0.5 else belief
+    scores = np.where(ahead, -np.inf, scouts.log_likelihood)  # none raises the same alarm twice
+    return scouts._replace(log_likelihood=scores, restarted=scouts.scored), belief

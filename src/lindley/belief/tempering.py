@@ -3,11 +3,11 @@
 import numpy as np
 
 from lindley.arrays import Array, log_sum_exp
-from lindley.belief.moves import Bridge, Cloud, move
+from lindley.belief.moves import CAREFUL, Bridge, Care, Cloud, move
 from lindley.belief.particles import effective_size, even_log_weights, systematic
 
-_KEPT = 0.5  # the share of effective particles that must remain
 _MOST_STEPS = 400
+_STATES = 4  # of each chain that become particles, as in waste-free sequential Monte Carlo
 
 
 class Unreachable(Exception):
@@ -15,7 +15,7 @@ class Unreachable(Exception):
 
 
 def temper(
-    rng: np.random.Generator, cloud: Cloud, log_weights: Array, bridge: Bridge, count: int
+    rng: np.random.Generator, cloud: Cloud, log_weights: Array, bridge: Bridge, count: int, care: Care = CAREFUL
 ) -> tuple[Cloud, Array, float]:
     """`count` particles at the far end, their log weights, and the log of its mass.
 
@@ -29,20 +29,21 @@ def temper(
         change = np.where(possible, cloud.change, 0)
         log_weights = np.where(possible, log_weights, -np.inf)
         finished = log_weights + (1 - power) * change
-        if len(finished) == count and effective_size(finished) >= _KEPT * count:
+        if len(finished) == count and effective_size(finished) >= care.kept * count:
             total = float(log_sum_exp(finished))
             return cloud, finished - total, log_mass + total
-        step = _longest_step(log_weights, change, 1 - power)
+        step = _longest_step(log_weights, change, 1 - power, care.kept)
         power = 1.0 if step == 1 - power else power + step
         log_weights = log_weights + step * change
         log_mass += float(log_sum_exp(log_weights))
-        cloud = move(rng, cloud.take(systematic(rng, log_weights, count)), bridge, power)
+        chains = count // _STATES
+        cloud = move(rng, cloud.take(systematic(rng, log_weights, chains)), bridge, power, count, care)
         log_weights = even_log_weights(count)
     raise Unreachable
 
 
-def _longest_step(log_weights: Array, change: Array, remaining: float) -> float:
-    wanted = _KEPT * effective_size(log_weights)
+def _longest_step(log_weights: Array, change: Array, remaining: float, kept: float) -> float:
+    wanted = kept * effective_size(log_weights)
 
     def acceptable(step: float) -> bool:
         return effective_size(log_weights + step * change) >= wanted

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.belief.moves import Bridge, Cloud, move
+from lindley.belief.moves import CAREFUL, Bridge, Care, Cloud, move
 from lindley.belief.particles import Belief, even_log_weights, systematic
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.tempering import Unreachable, temper
@@ -54,10 +54,11 @@ def update(
     prior: Prior,
     earlier: RecordLikelihood,
     new: RecordLikelihood,
+    care: Care = CAREFUL,
 ) -> Belief:
     """Condition on `new` a belief that already holds `earlier`. May raise `Unreachable`."""
     if prior.shares is not None:
-        return _by_member(belief, prior, prior.shares, lambda b, p: update(rng, b, p, earlier, new))
+        return _by_member(belief, prior, prior.shares, lambda b, p: update(rng, b, p, earlier, new, care))
     usual = _lowest_density(belief)
 
     def bridge(coordinates: Array) -> Cloud:
@@ -70,7 +71,7 @@ def update(
     log_weights = belief.log_weights
     if np.isfinite(cloud.change + log_weights).sum() < _ENOUGH_SURVIVORS:
         cloud, log_weights = _survivors(rng, belief, prior, new, bridge)
-    cloud, log_weights, log_mass = temper(rng, cloud, log_weights, bridge, len(belief))
+    cloud, log_weights, log_mass = temper(rng, cloud, log_weights, bridge, len(belief), care)
     return Belief(cloud.points, _log_likelihood(cloud), log_weights, belief.log_evidence + log_mass)
 
 
@@ -120,7 +121,7 @@ def fresh_draws(
 
     size = max(count, len(belief))
     cloud = Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
-    cloud = move(rng, cloud.take(systematic(rng, belief.log_weights, size)), bridge, 1.0)
+    cloud = move(rng, cloud.take(systematic(rng, belief.log_weights, size)), bridge, 1.0, size)
     return cloud.points.take(rng.permutation(size)[:count])
 
 

@@ -12,6 +12,7 @@ from lindley.compiled import across_cores
 from lindley.errors import LindleyWarning
 from lindley.estimators import sharp
 from lindley.estimators.estimate import Estimate
+from lindley.estimators.glimpse import glimpse, suits
 from lindley.estimators.importance import ImportanceMeter, Laplace
 from lindley.estimators.nested import PCE, Enumerate
 from lindley.estimators.pairs import CHUNK
@@ -88,8 +89,17 @@ class Auto:
 
         beyond: ImportanceMeter | None = None  # ranks designs above the particles' ceiling
 
+        is_quick = suits(situation.members[0]) and not (situation.utility or several)
+
         def values(designs: Array, repeats: int) -> Array:
-            nonlocal size, situation, beyond
+            nonlocal size, situation, beyond, is_quick
+            if is_quick:
+                merit, correction = glimpse(
+                    rng, situation.members[0], situation.resample, designs, 2 * repeats
+                )
+                if np.isfinite(merit).all() and correction.mean(0)[merit.sum(0).argmax()] < _CEILING:
+                    return np.asarray(merit.reshape(repeats, 2, -1).mean(axis=1))
+                is_quick = False
             while True:
                 count = least * repeats
                 figures = _replicates(

@@ -61,7 +61,9 @@ class FeasibleSet:
 
         The best design often lies on that edge, so a search loses nothing by stepping over it.
         """
-        singles = np.clip(unit, 0, 1).reshape(-1, self.space.size)
+        if not (self._constraints or self._later):
+            return unit.clip(0, 1)
+        singles = unit.clip(0, 1).reshape(-1, self.space.size)
         if (barred := ~self.allows(singles)).any():
             from scipy.spatial import KDTree  # slow to import, and needed only here
 

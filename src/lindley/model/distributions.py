@@ -60,7 +60,16 @@ def log_probability(law: Any, value: jax.Array, axis: Shape | None = None) -> ja
 
 
 def draw(law: Any, key: jax.Array) -> jax.Array:
-    """One outcome from a valid distribution, past two faults of the samplers underneath."""
+    """One outcome, past two faults of the samplers underneath. An invalid law gives nonsense."""
+    valid = is_valid(law)
+
+    def allowed(leaf: Any) -> Any:
+        is_real = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.where(valid, leaf, 0.5) if is_real and isinstance(leaf, jax.core.Tracer) else leaf
+
+    if not isinstance(unwrapped(law), dist.Normal):
+        # Rejection samplers never return from arguments that are not allowed.
+        law = jax.tree.map(allowed, law)
 
     def is_binomial(part: Any) -> bool:
         return isinstance(part, dist.BinomialProbs)

@@ -55,7 +55,7 @@ class Experiment(Scorer):
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
         """One outcome for each row of `parameters` (m, p): shape (m, outputs).
 
-        All are NaN if the model is invalid for any row. Loop over it with `lax.map`, not `vmap`.
+        All are NaN if the model is invalid for any row.
         """
 
     def support(self) -> Array | None:
@@ -75,6 +75,11 @@ class Experiment(Scorer):
     @property
     def cost(self) -> float:
         """The time to score one output of one pair, in units of the usual."""
+        return 1
+
+    @property
+    def branches(self) -> int:
+        """Of the program, among which a design chooses. Mapping over designs runs them all."""
         return 1
 
     def check_marks(self, marks: Array) -> None:
@@ -120,6 +125,10 @@ class Several(Experiment):
     @property
     def cost(self) -> float:
         return self.single.cost
+
+    @property
+    def branches(self) -> int:
+        return self.single.branches
 
 
 @final

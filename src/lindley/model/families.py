@@ -37,20 +37,12 @@ def embedding(
     if (exact := _exact_embedding(base)) is not None:
         return lambda near: exact(unwrapped(near)).ravel(), copies
     keys = jax.random.split(key, draws)
-    # Under `vmap` a `cond` would not keep arguments that are not allowed from the sampler.
-    valid = is_valid(law)
-    allowed = jax.tree.map(lambda leaf: _unless(valid, leaf), jax.lax.stop_gradient(law))
-    outcomes = jax.vmap(lambda each: draw(allowed, each))(keys)
+    outcomes = jax.vmap(lambda each: draw(jax.lax.stop_gradient(law), each))(keys)
 
     def scores(near: Any) -> jax.Array:
         return jax.vmap(lambda outcome: log_probability(near, outcome))(outcomes)
 
     return scores, even_weights(scores(law))
-
-
-def _unless(valid: jax.Array, leaf: Any) -> Any:
-    is_real = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-    return jnp.where(valid, leaf, 0.5) if is_real else leaf
 
 
 def even_weights(scores: jax.Array) -> jax.Array:

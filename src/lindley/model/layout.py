@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,11 @@ class Layout:
     shapes: Mapping[str, Shape]
     integers: frozenset[str] = field(default_factory=frozenset)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(math.prod(shape) for shape in self.shapes.values())
 
-    @property
+    @cached_property
     def slices(self) -> dict[str, slice]:
         found, start = {}, 0
         for name, shape in self.shapes.items():
@@ -48,11 +49,10 @@ class Layout:
 
     def pack(self, named: Mapping[str, Any], lead: Shape = ()) -> Array:
         """Arrays of shape (*lead, *shape) become one of shape (*lead, size)."""
-        parts = [
-            np.asarray(named[name], float).reshape(*lead, math.prod(shape))
-            for name, shape in self.shapes.items()
-        ]
-        return np.concatenate([np.empty((*lead, 0)), *parts], axis=-1)
+        flat = np.empty((*lead, self.size))
+        for name, where in self.slices.items():
+            flat[..., where] = np.asarray(named[name], float).reshape(*lead, where.stop - where.start)
+        return flat
 
     def split(self, flat: Any) -> dict[str, Any]:
         """The inverse of `pack`, for NumPy or JAX arrays."""
@@ -106,6 +106,8 @@ def unmasked(value: Any) -> Array:
 
 def numbers(value: Any) -> Array | None:
     """`value` as floats, or None unless it is a number or a regular array of them."""
+    if type(value) is float:
+        return np.array(value)
     try:
         array = unmasked(value)
     except ValueError:

@@ -95,34 +95,20 @@ class Likelihood(Experiment):
     function: LikelihoodFunction = eqx.field(static=True)
 
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
-        traced, layout = self.function.traced, self.function.outcomes
-
-        # Looks at a process give each row a design of its own, which holds its past.
-        axis = 0 if design.ndim == 2 else None
-
-        def valid(row: jax.Array, design: jax.Array) -> Any:
-            return traced.apply(
-                lambda result: jnp.array([*map(is_valid, named(result).values())]), row, design
-            )
-
         def one(key: jax.Array, row: jax.Array, design: jax.Array) -> Any:
-            def drawn(result: Any) -> jax.Array:
+            def drawn(result: Any) -> Any:
                 laws = self.function.laws(result)
                 keys = [key] if len(laws) == 1 else jax.random.split(key, len(laws))
                 parts = [draw(law, each).ravel() for law, each in zip(laws, keys, strict=True)]
-                return jnp.concatenate(parts).astype(float)
+                return jnp.concatenate(parts).astype(float), jnp.array([*map(is_valid, laws)])
 
-            return traced.apply(drawn, row, design)
+            return self.function.traced.apply(drawn, row, design)
 
-        # Rejection samplers never return from arguments that are not allowed.
-        outcomes: jax.Array = jax.lax.cond(
-            jax.vmap(valid, (0, axis))(parameters, design).all(),
-            lambda: jax.vmap(one, (0, 0, axis))(
-                jax.random.split(key, len(parameters)), parameters, design
-            ),
-            lambda: jnp.full((len(parameters), layout.size), jnp.nan),
+        # Looks at a process give each row a design of its own, which holds its past.
+        outcomes, valid = jax.vmap(one, (0, 0, 0 if design.ndim == 2 else None))(
+            jax.random.split(key, len(parameters)), parameters, design
         )
-        return outcomes
+        return jnp.where(valid.all(), outcomes, jnp.nan)
 
     def sample_for_gradients(
         self, key: jax.Array, parameters: jax.Array, design: jax.Array
@@ -146,9 +132,8 @@ class Likelihood(Experiment):
         limits = self.function.count_limits
         if outcomes.shape[1] > self.function.outcomes.size:
             return directly()
-        if (
-            not (self.function.is_normal or limits is not None)
-            or len(outcomes) < _FEWEST_FOR_PRODUCT
+        if not (self.function.is_normal or limits is not None) or (
+            len(outcomes) < _FEWEST_FOR_PRODUCT or (limits is None and outcomes.size < 32)
         ):
             return directly()
         both = jax.vmap(lambda row: self.function.traced.apply(arguments, row, design))(parameters)
@@ -208,6 +193,10 @@ class Likelihood(Experiment):
     @property
     def is_differentiable(self) -> bool:
         return self.function.is_differentiable
+
+    @property
+    def branches(self) -> int:
+        return self.function.traced.branches
 
     def support(self) -> Array | None:
         return self.function.support

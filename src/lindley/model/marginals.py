@@ -65,7 +65,7 @@ class NumPyroMarginals:
         return _finite(np.concatenate(chunks)[:count])
 
     def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
-        values, log_density = in_chunks(self._evaluate, _CHUNK, coordinates)
+        values, log_density = in_chunks(self._evaluate, _CHUNK // 4, coordinates)
         return values, log_density
 
     def values(self, coordinates: jax.Array) -> jax.Array:

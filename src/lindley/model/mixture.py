@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lindley.arrays import Array, log_sum_exp
+from lindley.arrays import Array
 
 _COMPONENTS = 6
 _ITERATIONS = 6
+_CACHED = 2100  # points whose terms fit in the processor's cache
 _WORTHWHILE = 0.02  # nats; a mixture that gains less gives way to one Gaussian, which is cheaper
 _WIDE_SHARE, _WIDE_FACTOR = 0.05, 2.5  # one broad component covers the tails
 
@@ -36,14 +37,13 @@ class Mixture:
         affordable = len(sample) // (5 * (dimension + 1) * (dimension + 2))
         membership = _seeded(rng, white, int(np.clip(affordable, 1, _COMPONENTS)))
         single = -dimension * np.log(2 * np.pi * np.e) / 2
-        for iteration in range(_ITERATIONS * (10 if faithful else 1)):
+        # Few points are soon fitted more closely than they warrant.
+        for iteration in range(_ITERATIONS * 10 if faithful else min(_ITERATIONS, 2 + len(sample) // 256)):
             shares, means, factors = _moments(white, membership)
-            terms = _log_terms(white, shares, means, factors)
-            log_density = log_sum_exp(terms, axis=0)
+            log_density, membership = _totals(_log_terms(white, shares, means, factors))
             if iteration == (20 if faithful else 1) and log_density.mean() < single + _WORTHWHILE:
                 shares, means, factors = _moments(white, np.ones((1, len(sample))))
                 break
-            membership = np.exp(terms - log_density)
         if faithful:
             return Mixture(centre, frame, shares, means, factors)
         return Mixture(
@@ -72,8 +72,11 @@ class Mixture:
 
     def log_density(self, coordinates: Array) -> Array:
         white = np.linalg.inv(self.frame) @ (coordinates - self.centre).T
-        terms = _log_terms(white, self.shares, self.means, self.factors)
-        density: Array = log_sum_exp(terms, axis=0) - np.linalg.slogdet(self.frame)[1]
+        parts = [
+            _totals(_log_terms(some, self.shares, self.means, self.factors))[0]
+            for some in np.array_split(white, len(coordinates) // _CACHED + 1, axis=1)
+        ]
+        density: Array = np.concatenate(parts) - np.linalg.slogdet(self.frame)[1]
         return density
 
 
@@ -96,6 +99,7 @@ def _seeded(rng: np.random.Generator, white: Array, count: int) -> Array:
 
 
 def _moments(white: Array, membership: Array) -> tuple[Array, Array, Array]:
+    membership = membership.astype(float)
     dimension, mass = len(white), membership.sum(axis=1)
     kept = mass >= min(2 * dimension + 4, mass.max())
     membership, mass = membership[kept], mass[kept]
@@ -109,9 +113,20 @@ def _moments(white: Array, membership: Array) -> tuple[Array, Array, Array]:
 
 def _log_terms(white: Array, shares: Array, means: Array, factors: Array) -> Array:
     """Log of share times density (k, n), for points (d, n)."""
-    offsets, inverses = white - means[:, :, None], np.linalg.inv(factors)
-    scaled = inverses * offsets if len(white) == 1 else inverses @ offsets
+    dimension, inverses = len(white), np.linalg.inv(factors) / np.sqrt(2)
+    # One product serves all components, and is far faster than a small one for each.
+    scaled = np.dot(inverses.reshape(-1, dimension), white)
+    scaled -= (inverses @ means[:, :, None]).reshape(-1, 1)
+    scaled = scaled.reshape(len(means), dimension, -1)
     log_volumes = np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)
-    constants = np.log(shares) - log_volumes - len(white) * np.log(2 * np.pi) / 2
-    terms: Array = constants[:, None] - np.einsum("kdn,kdn->kn", scaled, scaled) / 2
+    constants = np.log(shares) - log_volumes - dimension * np.log(2 * np.pi) / 2
+    terms: Array = constants[:, None] - np.einsum("kdn,kdn->kn", scaled, scaled)
     return terms
+
+
+def _totals(terms: Array) -> tuple[Array, Array]:
+    """Each point's log density, and the components' shares in it."""
+    peak = np.maximum(terms.max(axis=0), -1e300)
+    shares = np.exp(np.maximum(terms - peak, -80).astype(np.float32))  # several times faster
+    total = shares.sum(axis=0)
+    return peak + np.log(total), shares / total

@@ -87,7 +87,7 @@ def marked_row(result: Any, layout: Layout) -> Array:
                 np.reshape(each, entries.shape) for each in zip(*pairs, strict=True)
             )
     row = flattened(as_outcome(values), layout)
-    return np.append(row, np.zeros(len(row)) if result is Failed else layout.pack(marks))
+    return np.concatenate([row, np.zeros(len(row)) if result is Failed else layout.pack(marks)])
 
 
 def _value_and_mark(entry: Any) -> tuple[Any, Mark]:

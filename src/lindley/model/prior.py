@@ -25,7 +25,11 @@ class Points(NamedTuple):
     log_prior: Array  # (n,), the normalised density of the coordinates
 
     def take(self, index: Array) -> "Points":
-        return Points(*(field[index] for field in self))
+        return Points(*(field.take(index, axis=0) for field in self))
+
+    @staticmethod
+    def joined(parts: "Iterable[Points]") -> "Points":
+        return Points(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Prior:

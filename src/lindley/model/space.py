@@ -81,6 +81,8 @@ class DesignSpace:
 
     def encode_many(self, design: Any, lead: Shape) -> Array:
         """The inverse of `decode_many`, with a row for each design."""
+        if not lead:
+            return self.encode(design)[None]
         self._check_names(design)
         return np.array([self.encode(each) for each in unstacked(design, lead, DesignError)])
 

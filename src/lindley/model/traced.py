@@ -108,9 +108,12 @@ class TracedFunction:
                     f"an `if`, so it must be one of {list(choice.values)}. Add it to the Choice."
                 )
 
+    @property
+    def branches(self) -> int:
+        return math.prod(len(choice.values) for choice in self._branching.values())
+
     def _labels(self) -> list[dict[str, Any]]:
-        count = math.prod(len(choice.values) for choice in self._branching.values())
-        if count > MAX_BRANCHES:
+        if (count := self.branches) > MAX_BRANCHES:
             raise ModelError(
                 f"The {self._role} takes {count} combinations of {list(self._branching)}, and the "
                 f"limit is {MAX_BRANCHES}. Use ly.Integer and index a jax.numpy array with it."

@@ -81,7 +81,7 @@ class Real(Variable):
                 np.round((values - self.low) / self.step) if self.log else _index(unit, last + 1)
             )
             values = _on_grid(self.low, self.step, np.minimum(steps, last))
-        return np.clip(values, self.low, self.high)
+        return values.clip(self.low, self.high)
 
     def to_unit(self, values: Array) -> Array:
         if self.log:
@@ -245,12 +245,12 @@ def _index(unit: Array, count: float) -> Array:
 
 
 def _share(part: Array, whole: float) -> Array:
-    return np.clip(part / whole, 0, 1) if whole > 0 else np.zeros_like(part)
+    return (part / whole).clip(0, 1) if whole > 0 else np.zeros_like(part)
 
 
 def _on_grid(low: float, step: float, steps: Array) -> Array:
     """Rounded well below the step, so that users see 0.3 and not 0.30000000000000004."""
-    return np.round(low + step * steps, 9 - math.floor(math.log10(step)))
+    return (low + step * steps).round(9 - math.floor(math.log10(step)))
 
 
 def _is_number(value: Any) -> bool:

@@ -4,6 +4,7 @@ Where a problem has both a NumPy simulator and a likelihood, Lindley uses the li
 `black_box=True` leaves it out.
 """
 
+from lindley.problems.adaptive import ces, discounting, location, lorentzian, psychometric
 from lindley.problems.field import ab, goda, pk, regression
 from lindley.problems.spatial import lake
 from lindley.problems.thesis import TRUTHS, death, death_series, linear, sir
@@ -11,6 +12,11 @@ from lindley.problems.thesis import TRUTHS, death, death_series, linear, sir
 __all__ = [
     "TRUTHS",
     "ab",
+    "ces",
+    "discounting",
+    "location",
+    "lorentzian",
+    "psychometric",
     "death",
     "death_series",
     "goda",

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from lindley.arrays import Array
+from lindley.arrays import Array, distinct_rows
 from lindley.errors import OptionError
 from lindley.model.constraint import FeasibleSet
 from lindley.model.space import DesignSpace
@@ -49,10 +49,11 @@ class Landscape:
     def samples(self, points: Array, repeats: int) -> Array:
         """Noisy values (repeats, points). Within a repeat, points share much of their noise."""
         allowed = self.space.from_unit(self.feasible.repaired(points))
-        designs, position = np.unique(allowed, axis=0, return_inverse=True)
+        first, position = distinct_rows(allowed)
+        designs = allowed[first]
         self.reserve(len(designs))
         self.evaluations += len(designs)
-        return self.objective(designs, repeats)[:, position.ravel()]
+        return self.objective(designs, repeats)[:, position]
 
     def slopes(self) -> "list[Slope]":
         """Stand-ins for this landscape that have gradients; none where there are none."""
@@ -93,8 +94,7 @@ class Landscape:
 
     def distinct(self, points: Array) -> Array:
         """In their order, without those that round to an earlier one's design."""
-        _, first = np.unique(self.space.from_unit(points), axis=0, return_index=True)
-        return points[np.sort(first)]
+        return points[distinct_rows(self.space.from_unit(points))[0]]
 
 
 class Slope(NamedTuple):

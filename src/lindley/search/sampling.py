@@ -22,11 +22,12 @@ def around(
     rng: np.random.Generator, centres: Array, count: int, finest: float, widest: float
 ) -> Array:
     """Points near `centres`, at scales spread evenly in logarithm between the two given."""
-    chosen = centres[rng.integers(len(centres), size=count)]
-    scales = finest * (widest / finest) ** rng.permutation(np.linspace(0, 1, count))[:, None]
-    steps = scales * rng.standard_normal(chosen.shape)
-    # Moving few coordinates keeps the others where they are good, often on a face.
-    dimension = chosen.shape[1]
-    moved = rng.random(chosen.shape) < np.where(rng.random((count, 1)) < 0.5, 1, 1 / dimension)
-    moved[np.arange(count), rng.integers(dimension, size=count)] = True
-    return np.asarray(np.clip(chosen + steps * moved, 0, 1))
+    picks, levels = rng.random((2, count, 1))
+    chosen, dimension = centres[(picks[:, 0] * len(centres)).astype(int)], centres.shape[1]
+    steps = finest * (widest / finest) ** levels * rng.standard_normal(chosen.shape)
+    if dimension > 1:
+        # Moving few coordinates keeps the others where they are good, often on a face.
+        moved = rng.random(chosen.shape) < np.where(rng.random((count, 1)) < 0.5, 1, 1 / dimension)
+        moved[np.arange(count), rng.integers(dimension, size=count)] = True
+        steps *= moved
+    return np.asarray((chosen + steps).clip(0, 1))

@@ -6,9 +6,10 @@ from typing import NamedTuple, final
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.belief.moves import BRISK, CAREFUL
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
-from lindley.belief.scouts import Scouts, watched
+from lindley.belief.scouts import Scouts, was_dragged, watched
 from lindley.belief.tempering import Unreachable
 from lindley.belief.updating import update
 from lindley.diagnostics.misfit import Checkable
@@ -24,8 +25,9 @@ from lindley.study.scored import Members, Scored
 from lindley.study.store import Store
 
 _PARTICLES = 8192
-_CACHE = "exact-1"  # the number goes up whenever `_Snapshot` changes shape
+_CACHE = "exact-2"  # the number goes up whenever `_Snapshot` changes shape
 _SAVE_EVERY = 16
+_SCOUT_EVERY = 32  # rows, in real time
 _LOT = 16  # rows of a long list that are taken in at once, at the least
 
 
@@ -56,8 +58,9 @@ class Exact(Scored):
         self, model: Model, likelihood: Experiment, options: Options, store: Store | None
     ) -> None:
         super().__init__(model, options, store)
-        self._experiment, self._layout = likelihood, model.outcomes
+        self.experiment, self._layout = likelihood, model.outcomes
         self._history = History(model.outcomes) if model.process else None
+        self._care = BRISK if options.work < 1 else CAREFUL
         self._present: _Snapshot | None = None
         blank = np.empty((0, model.outcomes.size))
         width = model.space.size + (self._history.size if self._history else 0)
@@ -72,23 +75,27 @@ class Exact(Scored):
             if not (vetted and vetted[0] == observation and vetted[1].taken == before.taken + 1):
                 vetted = observation, *self._after(observation)
             _, self._present, self._told = vetted
-            # Reweighting is quick to replay, so particles are saved mainly when they have moved.
-            moved = not np.array_equal(
-                vetted[1].belief.points.log_prior, before.belief.points.log_prior
-            )
-            if moved or vetted[1].taken % _SAVE_EVERY == 1 or observation.parts:
+            if self._store and self._is_worth_saving(before, observation):
                 self._save(_CACHE, self._present)
+
+    def _is_worth_saving(self, before: _Snapshot, observation: Observation) -> bool:
+        """Reweighting is quick to replay. In real time so are moves, and saving would delay a round."""
+        taken, belief, _ = self._state
+        if observation.parts or self._care is BRISK:
+            return bool(observation.parts) or taken % _SAVE_EVERY**2 == 0
+        moved = not np.array_equal(belief.points.log_prior, before.belief.points.log_prior)
+        return moved or taken % _SAVE_EVERY == 1
 
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
         self.follow(record)
         self._vetted = new, *self._after(new)
 
     def vet_correction(self, record: Sequence[Observation], new: Observation) -> None:
-        Exact(self.model, self._experiment, self.options, None).follow(record)
+        Exact(self.model, self.experiment, self.options, None).follow(record)
 
     def prepare(self) -> None:
-        blank = (np.zeros((1, *field.shape[1:])) for field in self._told)
-        self._likelihood(_Rows(*blank))(self.belief().points.values[:1])
+        blank = _Rows(*(np.zeros((1, *field.shape[1:])) for field in self._told))
+        self._likelihood(blank)(self.belief().points.values[:1])
 
     def belief(self) -> Belief:
         return self._state.belief
@@ -101,12 +108,12 @@ class Exact(Scored):
 
     def members(self, copies: int) -> Members:
         if self._history is None:
-            return Members([self._experiment], self._layout.size).repeated(copies)
+            return Members([self.experiment], self._layout.size).repeated(copies)
         history = self._history.pack(
             self.told_designs[:, self.model.time_column], self._told.outcomes
         )
         return Members(
-            [Chained(self._experiment, history, copies, self.model.time_column)],
+            [Chained(self.experiment, history, copies, self.model.time_column)],
             self._layout.size * copies,
         )
 
@@ -118,7 +125,7 @@ class Exact(Scored):
     def _state(self) -> _Snapshot:
         if self._present is None:
             # Where each score is an integral, a quarter of the particles still do well.
-            belief = self._prior_belief(_PARTICLES // (4 if self._experiment.cost > 16 else 1))
+            belief = self._prior_belief(_PARTICLES // (4 if self.experiment.cost > 16 else 1))
             self._present = _Snapshot(0, belief, Scouts.of(belief))
         return self._present
 
@@ -126,47 +133,55 @@ class Exact(Scored):
         whole = np.flatnonzero(~self._told.marks.any(axis=1))
         return [
             Checkable(
-                self._experiment, self._told.designs[whole], self._told.outcomes[whole], whole
+                self.experiment, self._told.designs[whole], self._told.outcomes[whole], whole
             )
         ]
 
     def _likelihood(self, rows: _Rows) -> RecordLikelihood:
-        marked = np.asarray(rows.marks.any(axis=1))
-        whole, rest = rows.take(~marked), None
-        if marked.any():
+        whole, rest = rows, None
+        if rows.marks.any():
+            marked = np.asarray(rows.marks.any(axis=1))
+            whole = rows.take(~marked)
             rest = RecordLikelihood(
-                self._experiment,
+                self.experiment,
                 rows.designs[marked],
                 np.hstack([rows.outcomes, rows.marks])[marked],
             )
         floors = whole.floors if self.options.outliers else None
-        return RecordLikelihood(self._experiment, whole.designs, whole.outcomes, floors, rest)
+        return RecordLikelihood(self.experiment, whole.designs, whole.outcomes, floors, rest)
 
     def _after(self, observation: Observation) -> tuple[_Snapshot, _Rows]:
-        (taken, belief, scouts), prior = self._state, self.model.prior
-        rng, rows = self._stream("tell", taken), self._with(self._told, observation)
+        state, rows = self._state, self._with(self._told, observation)
         first = done = len(self._told.designs)
         largest = len(rows.designs)
         while done < len(rows.designs):
             # Moves score all rows so far, so a long list goes in lots that grow with the record.
             stop = min(done + min(max(_LOT, done // 2), largest), len(rows.designs))
-            earlier, new = (
-                self._likelihood(rows.take(part)) for part in (slice(done), slice(done, stop))
-            )
             try:
-                after = update(rng, belief, prior, earlier, new)
+                state, done = self._stepped(state, rows.take(slice(stop)), done), stop
             except Unreachable:
                 if observation.owners[done - first] is observation.owners[stop - 1 - first]:
                     raise _impossible(observation.owners[done - first]) from None
                 largest = (stop - done) // 2
-                continue
-            moved = not np.array_equal(after.points.log_prior, belief.points.log_prior)
-            scouts = scouts.joined(rng, belief) if moved else scouts
-            scouts, belief = watched(
-                rng, scouts, after, prior, self._likelihood(rows.take(slice(stop))), new
-            )
-            done = stop
-        return _Snapshot(taken + 1, belief, scouts), rows
+        return state._replace(taken=state.taken + 1), rows
+
+    def _stepped(self, state: _Snapshot, rows: _Rows, done: int) -> _Snapshot:
+        """From the belief given the first `done` of `rows` to that given them all."""
+        prior, before, care = self.model.prior, state.belief, self._care
+        new, belief = self._likelihood(rows.take(slice(done, None))), None
+        if prior.shares is None:
+            belief = before.reweighted(new(before.points.values), care.kept)
+        unscouted = len(rows.designs) - state.scouts.scored
+        if belief and care is BRISK and unscouted < _SCOUT_EVERY:
+            return _Snapshot(state.taken, belief, state.scouts)
+        rng = self._stream("tell", state.taken, done)
+        if belief is None:
+            belief = update(rng, before, prior, self._likelihood(rows.take(slice(done))), new, care)
+        scouts = state.scouts.scoring(self._likelihood(rows.take(slice(-unscouted, None))))
+        moved = not np.array_equal(belief.points.log_prior, before.points.log_prior)
+        is_doubtful = moved and done > 0 and was_dragged(before, belief, new)
+        scouts, belief = watched(rng, scouts, belief, prior, self._likelihood(rows), is_doubtful)
+        return _Snapshot(state.taken, belief, scouts.joined(rng, belief) if moved else scouts)
 
     def _with(self, earlier: _Rows, observation: Observation) -> _Rows:
         designs = observation.design_rows(self.model)
@@ -177,8 +192,8 @@ class Exact(Scored):
                 "likelihood gives only numbers. Tell None for a missing one, or model failure as "
                 "0 or 1."
             ).about(observation.owners[finite.argmin()].id)
-        for pattern in np.unique(marks[marks.any(axis=1)], axis=0):
-            self._experiment.check_marks(pattern)
+        for pattern in np.unique(marks[marks.any(axis=1)], axis=0) if marks.any() else ():
+            self.experiment.check_marks(pattern)
         if self._history:
             check_whole_looks(marks)
             times = np.append(
@@ -191,7 +206,7 @@ class Exact(Scored):
             designs = np.hstack(
                 [designs, [self._history.pack(times[:n], seen[:n]) for n in counts]]
             )
-        floors = self._floors(self._experiment, designs)
+        floors = self._floors(self.experiment, designs)
         return earlier.joined(
             _Rows(designs, outcomes, marks, np.zeros(len(designs)) if floors is None else floors)
         )

@@ -46,7 +46,7 @@ class Keeper:
     def goal(self) -> Goal:
         inference, model = self.inference(), self._model
         rows = [each.design_rows(model) for each in self._log.pending.values()]
-        return Goal(inference, np.vstack([inference.told_designs[:0], *rows]))
+        return Goal(inference, np.concatenate([inference.told_designs[:0], *rows]))
 
     def told(self, id: Id) -> Observation:
         return _known(self.read(), id, self._log.told)

@@ -11,6 +11,7 @@ from lindley.estimators import Estimate
 from lindley.model.model import Model
 from lindley.search import Landscape
 from lindley.seeds import stream
+from lindley.study import hurry
 from lindley.study.exact import Exact
 from lindley.study.goal import Goal
 from lindley.study.inference import Inference
@@ -75,6 +76,9 @@ def suggest(goal: Goal, count: int) -> Suggestion:
     inference, feasible = goal.inference, goal.feasible()
     model, options, told = inference.model, inference.options, inference.told_designs
     rng, copies = stream(options.seed, "ask", len(told)), count * model.copy_count
+    if count == 1 and len(told) and isinstance(inference, Exact) and hurry.applies(goal):
+        if found := hurry.hurried(rng, inference, model.space.to_unit(told[-hurry.LANDMARKS :])):
+            return Suggestion(*found)
     feasible.check_not_empty()  # before any runs
     recent = told[len(told) - min(len(told) // copies, 8) * copies :]
     landmarks = model.space.to_unit(recent).reshape(-1, copies * model.space.size)
@@ -107,6 +111,14 @@ def suggest(goal: Goal, count: int) -> Suggestion:
     if model.process:
         singles = singles[singles[:, model.time_column].argsort(kind="stable")]
     return Suggestion(singles.reshape(count, -1), landscape.evaluations)
+
+
+def prepare(goal: Goal) -> None:
+    """Compile what later rounds need, so that only the first pays for it."""
+    goal.inference.prepare()
+    if isinstance(goal.inference, Exact) and hurry.applies(goal):
+        middle = np.full((1, goal.inference.model.space.size), 0.5)
+        hurry.hurried(stream(0, "prepare"), goal.inference, middle)
 
 
 def look_ahead(goal: Goal, remaining: int) -> Suggestion:

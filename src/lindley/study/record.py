@@ -73,8 +73,8 @@ class Observation:
 
     def outcome_rows(self, layout: Layout) -> tuple[Array, Array]:
         """The values or limits of each outcome, and their marks."""
-        values, marks = np.hsplit(np.array([marked_row(y, layout) for y in self.results()]), 2)
-        return values, marks
+        rows = np.array([marked_row(y, layout) for y in self.results()])
+        return rows[:, : layout.size], rows[:, layout.size :]
 
     def results(self) -> list[Any]:
         """The outcomes as a simulator would have returned them."""
@@ -133,6 +133,8 @@ def _cells(values: Mapping[str, Any], lead: Shape, model: "Model") -> dict[str, 
 
 
 def _unrepeated(outcome: Any, copies: Shape) -> list[Any]:
+    if not copies and not isinstance(outcome, Mapping):
+        return [outcome]
     if outcome is Failed:
         return [Failed] * int(np.prod(copies))
     parts = {
@@ -146,6 +148,8 @@ def _unrepeated(outcome: Any, copies: Shape) -> list[Any]:
 
 
 def _plain(result: Any) -> dict[str, Any] | None:
+    if type(result) in (int, float) and abs(result) < 1e15:  # the usual case, for real time
+        return {"y": result}
     if any(map(is_marked, named(result).values())):
         return {name: _marked(name, part) for name, part in named(result).items()}
     outcome = as_outcome(result)

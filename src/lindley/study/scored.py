@@ -125,7 +125,7 @@ class Scored(Inference):
         return Situation(
             *members,
             lambda rng, count: draw(rng, count).values,
-            lambda rng, count: belief.resampled(rng, count).values,
+            belief.drawn,
             self.options.work,
             self.options.utility,
             Density(self.model.prior, draw, record, (self.options.seed, told)),

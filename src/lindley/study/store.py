@@ -36,7 +36,7 @@ _SCHEMA = (
 
 
 class Store:
-    """With no path it lives in memory, and keeps the log alone."""
+    """With no path it keeps nothing that its one study does not already hold."""
 
     def __init__(self, path: str | os.PathLike[str] | None) -> None:
         if not (path is None or isinstance(path, str | os.PathLike)):
@@ -67,6 +67,8 @@ class Store:
         return stored
 
     def entries(self, start: int) -> list[Entry]:
+        if self.path is None:
+            return []
         query = (
             "SELECT action, id, designs, outcomes FROM log WHERE position >= ? ORDER BY position"
         )
@@ -80,6 +82,8 @@ class Store:
 
     def append(self, position: int, entries: list[Entry]) -> bool:
         """All or none. False if another process has taken `position` meanwhile."""
+        if self.path is None:
+            return True
         rows = [
             (place, action, *map(json.dumps, (each.id, each.designs, each.outcomes)))
             for place, (action, each) in enumerate(entries, position)

@@ -94,6 +94,10 @@ class Study:
         """The design to run next. Asking again before a `tell` or `start` gives the same answer."""
         return self.model.decode_design(self._suggestion().designs[0])
 
+    def warm_up(self) -> None:
+        """Compile what later rounds need, and work out the first design. No answer changes."""
+        self._suggestion()
+
     def ask_batch(self, n: int) -> list[dict[str, Any]]:
         """`n` designs chosen together, to run before seeing any of their outcomes."""
         count = counted("n", n, 1, MAX_TOGETHER)
@@ -216,7 +220,7 @@ class Study:
         goal, log = self.keeper.goal(), self.keeper.read()
         if self._suggested is None or self._suggested[0] != log.length:
             if self._suggested is None:
-                goal.inference.prepare()
+                planning.prepare(goal)
             remaining = (goal.inference.options.horizon or 0) - len(log.told) - len(log.pending)
             self._suggested = log.length, planning.look_ahead(goal, max(remaining, 1))
         return self._suggested[1]
