@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from lindley.belief.posterior import Posterior
     from lindley.diagnostics.finding import Finding
     from lindley.estimators.estimate import Estimate
-    from lindley.evaluation.playing import Evaluation, evaluate
+    from lindley.evaluation.environment import environment
+    from lindley.evaluation.playing import evaluate
+    from lindley.evaluation.results import Evaluation
     from lindley.model.censoring import Censored
     from lindley.model.competing import Competing
     from lindley.model.draws import Draws
@@ -28,10 +30,12 @@ if TYPE_CHECKING:
     from lindley.model.outcomes import Above, Below, Failed
     from lindley.model.target import Prediction
     from lindley.model.variables import Choice, Integer, Real, Schedule
+    from lindley.policies.policy import Policy
     from lindley.simulation.command import Command
     from lindley.simulation.truth import simulate
     from lindley.study.planning import Plan
     from lindley.study.questions import eig, optimize
+    from lindley.study.schooling import train_policy
     from lindley.study.study import Study
 
 # Names load on first use, so that `lindley --help` does not import JAX.
@@ -39,7 +43,8 @@ _HOMES = {
     "belief.posterior": ["Posterior"],
     "diagnostics.finding": ["Finding"],
     "estimators.estimate": ["Estimate"],
-    "evaluation.playing": ["Evaluation", "evaluate"],
+    "evaluation.playing": ["evaluate"],
+    "evaluation.results": ["Evaluation"],
     "model.censoring": ["Censored"],
     "model.competing": ["Competing"],
     "model.draws": ["Draws"],
@@ -47,6 +52,9 @@ _HOMES = {
     "model.outcomes": ["Above", "Below", "Failed"],
     "model.target": ["Prediction"],
     "model.variables": ["Choice", "Integer", "Real", "Schedule"],
+    "evaluation.environment": ["environment"],
+    "policies.policy": ["Policy"],
+    "study.schooling": ["train_policy"],
     "simulation.command": ["Command"],
     "simulation.truth": ["simulate"],
     "study.planning": ["Plan"],
@@ -76,6 +84,7 @@ __all__ = [
     "OptionError",
     "OutcomeError",
     "Plan",
+    "Policy",
     "Posterior",
     "Prediction",
     "Real",
@@ -86,10 +95,12 @@ __all__ = [
     "Study",
     "active",
     "eig",
+    "environment",
     "evaluate",
     "optimize",
     "problems",
     "simulate",
+    "train_policy",
 ]
 
 

@@ -25,7 +25,11 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         with jax.enable_x64(True):
             result = jitted(*arguments)
-        return np.asarray(result) if isinstance(result, jax.Array) else jax.tree.map(np.asarray, result)
+        return (
+            np.asarray(result)
+            if isinstance(result, jax.Array)
+            else jax.tree.map(np.asarray, result)
+        )
 
     return call
 

@@ -69,11 +69,16 @@ def move(
         if is_done or sweep == sweeps - 1:
             break
         for _ in range(min(steps, care.most_sweeps)):
-            proposed = bridge(_differential(rng, cloud.points.coordinates))
-            rows = np.arange(len(origin))
-            accepted = _accepted(rng, proposed.log_target(power), cloud.log_target(power))
-            cloud = Cloud.joined([cloud, proposed]).take(rows + len(rows) * accepted)
+            cloud = metropolis(
+                rng, cloud, bridge(_differential(rng, cloud.points.coordinates)), power
+            )
     return states.take(np.arange(-count, 0))
+
+
+def metropolis(rng: np.random.Generator, cloud: Cloud, proposed: Cloud, power: float) -> Cloud:
+    """One step of each chain, for a symmetric proposal."""
+    accepted = _accepted(rng, proposed.log_target(power), cloud.log_target(power))
+    return Cloud.joined([cloud, proposed]).take(np.arange(len(accepted)) + len(accepted) * accepted)
 
 
 def _independent(

@@ -131,4 +131,4 @@ def systematic(rng: np.random.Generator, log_weights: Array, count: int) -> Arra
 
 def _spaced(rng: np.random.Generator, cumulative: Array, count: int) -> Array:
     positions = (1 - rng.random() + np.arange(count)) / count
-    return cumulative.searchsorted(positions * cumulative[-1])
+    return np.asarray(cumulative.searchsorted(positions * cumulative[-1]))

@@ -68,7 +68,9 @@ class RecordLikelihood:
     def _buffers(self) -> list[tuple[Any, ...]]:
         buffers = []
         for part in self.parts():
-            floors = np.empty((len(part.designs), 0)) if part.floors is None else part.floors[:, None]
+            floors = (
+                np.empty((len(part.designs), 0)) if part.floors is None else part.floors[:, None]
+            )
             rows = np.concatenate([part.designs, part.outcomes, floors], axis=1)
             counts: Any = np.ones(len(rows))
             if len(rows) > 1:  # yes-or-no answers on a grid repeat, and each is scored once
@@ -77,8 +79,13 @@ class RecordLikelihood:
             size, ends = _NARROW if rows.shape[1] < 16 else _WIDE, part.designs.shape[1]
             for start in range(0, len(rows), size):
                 some, buffer = rows[start : start + size], np.zeros((size, rows.shape[1] + 1))
-                buffer[: len(some), :-1], buffer[: len(some), -1] = some, counts[start : start + size]
-                buffers.append((part.experiment, buffer, _Columns(ends, ends + part.outcomes.shape[1])))
+                buffer[: len(some), :-1], buffer[: len(some), -1] = (
+                    some,
+                    counts[start : start + size],
+                )
+                buffers.append(
+                    (part.experiment, buffer, _Columns(ends, ends + part.outcomes.shape[1]))
+                )
         return buffers
 
 

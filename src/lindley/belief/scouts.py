@@ -53,7 +53,9 @@ def was_dragged(before: Belief, after: Belief, new: RecordLikelihood) -> bool:
     kept = kept[:: -(-len(kept) // 512)]
     densities = after.points.log_prior[kept] + after.log_likelihood[kept]
     usual = np.median(densities - new(after.points.values[kept]))
-    return bool(before.weights @ (before.points.log_prior + before.log_likelihood <= usual) < _FRINGE)
+    return bool(
+        before.weights @ (before.points.log_prior + before.log_likelihood <= usual) < _FRINGE
+    )
 
 
 def watched(
@@ -64,7 +66,7 @@ def watched(
     record: RecordLikelihood,
     is_doubtful: bool,
 ) -> tuple[Scouts, Belief]:
-    """Begin again if the belief is doubtful or a scout beats every particle; keep the better one."""
+    """Begin again if the belief is doubtful or a scout beats every particle. The better stays."""
     best = np.max(belief.points.log_prior + belief.log_likelihood)
     ahead = scouts.points.log_prior + scouts.log_likelihood > best + 0.5
     # A wrong model is doubtful at every turn, so the record must grow between such restarts.

@@ -15,7 +15,12 @@ class Unreachable(Exception):
 
 
 def temper(
-    rng: np.random.Generator, cloud: Cloud, log_weights: Array, bridge: Bridge, count: int, care: Care = CAREFUL
+    rng: np.random.Generator,
+    cloud: Cloud,
+    log_weights: Array,
+    bridge: Bridge,
+    count: int,
+    care: Care = CAREFUL,
 ) -> tuple[Cloud, Array, float]:
     """`count` particles at the far end, their log weights, and the log of its mass.
 
@@ -37,7 +42,9 @@ def temper(
         log_weights = log_weights + step * change
         log_mass += float(log_sum_exp(log_weights))
         chains = count // _STATES
-        cloud = move(rng, cloud.take(systematic(rng, log_weights, chains)), bridge, power, count, care)
+        cloud = move(
+            rng, cloud.take(systematic(rng, log_weights, chains)), bridge, power, count, care
+        )
         log_weights = even_log_weights(count)
     raise Unreachable
 

@@ -58,7 +58,9 @@ def update(
 ) -> Belief:
     """Condition on `new` a belief that already holds `earlier`. May raise `Unreachable`."""
     if prior.shares is not None:
-        return _by_member(belief, prior, prior.shares, lambda b, p: update(rng, b, p, earlier, new, care))
+        return _by_member(
+            belief, prior, prior.shares, lambda b, p: update(rng, b, p, earlier, new, care)
+        )
     usual = _lowest_density(belief)
 
     def bridge(coordinates: Array) -> Cloud:
@@ -113,16 +115,22 @@ def fresh_draws(
             for i in np.flatnonzero(counts).tolist()
         ]
         return prior.at(rng.permutation(np.vstack(parts)))
+    bridge = posterior_bridge(belief, prior, record)
+    size = max(count, len(belief))
+    cloud = Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
+    cloud = move(rng, cloud.take(systematic(rng, belief.log_weights, size)), bridge, 1.0, size)
+    return cloud.points.take(rng.permutation(size)[:count])
+
+
+def posterior_bridge(belief: Belief, prior: Prior, record: RecordLikelihood) -> Bridge:
+    """From the prior to the posterior of `record`, for which `belief` stands."""
     usual = _lowest_density(belief)
 
     def bridge(coordinates: Array) -> Cloud:
         points = prior.at(coordinates)
         return Cloud(points, points.log_prior, _scored(record, points, usual))
 
-    size = max(count, len(belief))
-    cloud = Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
-    cloud = move(rng, cloud.take(systematic(rng, belief.log_weights, size)), bridge, 1.0, size)
-    return cloud.points.take(rng.permutation(size)[:count])
+    return bridge
 
 
 def _by_member(

@@ -190,6 +190,33 @@ def compare(
 
 
 @app.command
+def train(
+    folder: Path,
+    /,
+    *,
+    horizon: int,
+    steps: int | None = None,
+    minutes: float | None = None,
+    output: Output = None,
+    json: Flag = False,
+) -> None:
+    """Train a policy, which chooses at once and looks ahead. A stopped training resumes.
+
+    Parameters
+    ----------
+    horizon
+        The experiments in a study.
+    steps
+        Of training, in all. By default 4,000.
+    minutes
+        Of training, in all, in place of steps.
+    output
+        By default, policy.npz in the folder.
+    """
+    _run("writing.train", json, folder, horizon, steps, minutes, output)
+
+
+@app.command
 def export(
     folder: Path,
     /,

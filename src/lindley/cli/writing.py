@@ -10,8 +10,10 @@ from lindley.cli.folder import Folder
 from lindley.cli.terminal import Answer
 from lindley.errors import OptionError
 from lindley.model.layout import column_name
+from lindley.policies.files import check_replaceable
 from lindley.sheets import files
 from lindley.study.record import rows_of
+from lindley.study.schooling import train_policy
 
 
 def new(answer: Answer, folder: Path) -> None:
@@ -30,6 +32,35 @@ def new(answer: Answer, folder: Path) -> None:
 def report(answer: Answer, folder: Folder, output: Path | None) -> None:
     folder.study.report(path := output or folder.path / "report.html")
     answer.add(f"Wrote {path}.", path=str(path))
+
+
+def train(
+    answer: Answer,
+    folder: Folder,
+    horizon: int,
+    steps: int | None,
+    minutes: float | None,
+    output: Path | None,
+) -> None:
+    (model, options), path = folder.definitions, output or folder.path / "policy.npz"
+    check_replaceable(path)
+    shared = {
+        n: options[n]
+        for n in ("target", "surrogate", "budget", "executor", "seed")
+        if options.get(n) is not None
+    }
+    checkpoint = folder.path / f"training-{horizon}.db"
+    policy = train_policy(
+        model, horizon, steps=steps, minutes=minutes, checkpoint=checkpoint, **shared
+    )
+    policy.save(path)
+    name = str(path.relative_to(folder.path) if path.is_relative_to(folder.path) else path)
+    answer.add(
+        f"Wrote {path} after {policy.steps:,} steps. To use it, put 'policy': {name!r} in "
+        "`options` in model.py.",
+        path=str(path),
+        steps=policy.steps,
+    )
 
 
 def export(answer: Answer, folder: Folder, output: Path | None, draws: int, kind: str) -> None:

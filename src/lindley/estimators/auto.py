@@ -97,7 +97,10 @@ class Auto:
                 merit, correction = glimpse(
                     rng, situation.members[0], situation.resample, designs, 2 * repeats
                 )
-                if np.isfinite(merit).all() and correction.mean(0)[merit.sum(0).argmax()] < _CEILING:
+                if (
+                    np.isfinite(merit).all()
+                    and correction.mean(0)[merit.sum(0).argmax()] < _CEILING
+                ):
                     return np.asarray(merit.reshape(repeats, 2, -1).mean(axis=1))
                 is_quick = False
             while True:

@@ -17,6 +17,7 @@ from lindley.estimators.protocol import Draw
 from lindley.model.experiment import Experiment
 from lindley.seeds import key_data
 
+_barrier: Any = jax.lax.optimization_barrier
 _FEWEST_TO_LOOP = 5  # branches, from which designs are better taken one by one
 
 
@@ -82,7 +83,7 @@ def _figures(
         else:
             pool = particles if size.stratified else particles[: size.outcomes]
             # Without the barrier, XLA would draw the outcomes again for each use.
-            outcomes = jax.lax.optimization_barrier(experiment.sample(as_key(words), pool, design))
+            outcomes = _barrier(experiment.sample(as_key(words), pool, design))
             shares = jnp.full(size.outcomes, 1 / size.outcomes, jnp.float32)
             if size.stratified:
                 members, shares = _strata(outcomes[:, 0], size.outcomes)

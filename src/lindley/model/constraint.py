@@ -38,9 +38,13 @@ class FeasibleSet:
         later._later = column, time
         return later
 
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self._constraints or self._later)
+
     def allows(self, unit: Array) -> Array:
         """For each point of the unit cube, whether every design in it is allowed."""
-        if not (self._constraints or self._later):
+        if not self.is_constrained:
             return np.ones(len(unit), bool)
         singles = self.space.from_unit(unit).reshape(-1, self.space.size)
         allowed = np.ones(len(singles), bool)
@@ -53,6 +57,11 @@ class FeasibleSet:
             ]
         return np.asarray(allowed.reshape(len(unit), -1).all(axis=1))
 
+    def at_random(self, rng: np.random.Generator, count: int, copies: int = 1) -> Array:
+        """Points spread evenly over those allowed, or on their edge where they are rare."""
+        points = rng.random((20 * count + 256 * self.is_constrained, copies * self.space.size))
+        return self.repaired(points[np.argsort(~self.allows(points), kind="stable")[:count]])
+
     def check_not_empty(self) -> None:
         self.repaired(np.zeros((1, self.space.size)))
 
@@ -61,7 +70,7 @@ class FeasibleSet:
 
         The best design often lies on that edge, so a search loses nothing by stepping over it.
         """
-        if not (self._constraints or self._later):
+        if not self.is_constrained:
             return unit.clip(0, 1)
         singles = unit.clip(0, 1).reshape(-1, self.space.size)
         if (barred := ~self.allows(singles)).any():

@@ -65,7 +65,9 @@ def draw(law: Any, key: jax.Array) -> jax.Array:
 
     def allowed(leaf: Any) -> Any:
         is_real = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-        return jnp.where(valid, leaf, 0.5) if is_real and isinstance(leaf, jax.core.Tracer) else leaf
+        return (
+            jnp.where(valid, leaf, 0.5) if is_real and isinstance(leaf, jax.core.Tracer) else leaf
+        )
 
     if not isinstance(unwrapped(law), dist.Normal):
         # Rejection samplers never return from arguments that are not allowed.

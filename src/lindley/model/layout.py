@@ -51,7 +51,9 @@ class Layout:
         """Arrays of shape (*lead, *shape) become one of shape (*lead, size)."""
         flat = np.empty((*lead, self.size))
         for name, where in self.slices.items():
-            flat[..., where] = np.asarray(named[name], float).reshape(*lead, where.stop - where.start)
+            flat[..., where] = np.asarray(named[name], float).reshape(
+                *lead, where.stop - where.start
+            )
         return flat
 
     def split(self, flat: Any) -> dict[str, Any]:

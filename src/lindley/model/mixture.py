@@ -38,7 +38,9 @@ class Mixture:
         membership = _seeded(rng, white, int(np.clip(affordable, 1, _COMPONENTS)))
         single = -dimension * np.log(2 * np.pi * np.e) / 2
         # Few points are soon fitted more closely than they warrant.
-        for iteration in range(_ITERATIONS * 10 if faithful else min(_ITERATIONS, 2 + len(sample) // 256)):
+        for iteration in range(
+            _ITERATIONS * 10 if faithful else min(_ITERATIONS, 2 + len(sample) // 256)
+        ):
             shares, means, factors = _moments(white, membership)
             log_density, membership = _totals(_log_terms(white, shares, means, factors))
             if iteration == (20 if faithful else 1) and log_density.mean() < single + _WORTHWHILE:

@@ -25,7 +25,8 @@ class Points(NamedTuple):
     log_prior: Array  # (n,), the normalised density of the coordinates
 
     def take(self, index: Array) -> "Points":
-        return Points(*(field.take(index, axis=0) for field in self))
+        rows = np.flatnonzero(index) if index.dtype == bool else index
+        return Points(*(field.take(rows, axis=0) for field in self))  # far faster than indexing
 
     @staticmethod
     def joined(parts: "Iterable[Points]") -> "Points":

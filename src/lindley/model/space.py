@@ -92,7 +92,8 @@ class DesignSpace:
             convert(self.variables[name], single[:, where])
             for name, where in self.layout.slices.items()
         ]
-        return np.concatenate(parts, axis=1).reshape(rows.shape)
+        whole: Array = parts[0] if len(parts) == 1 else rows.__array_namespace__().hstack(parts)
+        return whole.reshape(rows.shape)
 
     def _check_names(self, design: Any) -> None:
         if not isinstance(design, Mapping) or set(design) != set(self.variables):

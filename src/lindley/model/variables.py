@@ -19,7 +19,7 @@ _ROUNDING = 1e-9  # so that 0.3 / 0.1 counts as three steps
 
 
 class Variable(ABC):
-    """A design variable: a map from the unit cube onto its allowed values."""
+    """A design variable: a map from the unit cube onto its allowed values, in NumPy or JAX."""
 
     shape: Shape
 
@@ -78,16 +78,15 @@ class Real(Variable):
         if self.step is not None:
             last = math.floor((self.high - self.low) / self.step + _ROUNDING)
             steps = (
-                np.round((values - self.low) / self.step) if self.log else _index(unit, last + 1)
+                ((values - self.low) / self.step).round() if self.log else _index(unit, last + 1)
             )
-            values = _on_grid(self.low, self.step, np.minimum(steps, last))
+            values = _on_grid(self.low, self.step, steps.clip(max=last))
         return values.clip(self.low, self.high)
 
     def to_unit(self, values: Array) -> Array:
         if self.log:
-            return _share(
-                np.log(np.maximum(values, self.low) / self.low), np.log(self.high / self.low)
-            )
+            logs = values.__array_namespace__().log(values.clip(min=self.low) / self.low)
+            return _share(logs, np.log(self.high / self.low))
         step = self.step or 0
         return _share(values - self.low + step / 2, self.high - self.low + step)
 
@@ -158,12 +157,12 @@ class Choice(Variable):
         return self._codes.astype(float)
 
     def from_unit(self, unit: Array) -> Array:
-        return np.take(self.codes, _index(unit, len(self.values)).astype(int))
+        places = _index(unit, len(self.values)).astype(int)
+        codes: Array = unit.__array_namespace__().take(self.codes, places)
+        return codes
 
     def to_unit(self, values: Array) -> Array:
-        return _share(
-            np.abs(values[..., None] - self.codes).argmin(axis=-1) + 0.5, len(self.values)
-        )
+        return _share(abs(values[..., None] - self.codes).argmin(axis=-1) + 0.5, len(self.values))
 
     def encode(self, name: str, value: Any) -> Array:
         if self.numeric:
@@ -216,12 +215,13 @@ class Schedule(Variable):
 
     def from_unit(self, unit: Array) -> Array:
         gap, slack = self._gap_and_slack()
-        ordered, gaps = np.sort(unit, axis=-1), gap * np.arange(self.n)
+        ordered, gaps = unit.__array_namespace__().sort(unit, axis=-1), gap * np.arange(self.n)
         if self.step is None:
             times = self.low + ordered * max(slack, 0) + gaps
         else:
             times = _on_grid(self.low, self.step, _index(ordered, slack + 1) + gaps)
-        return np.asarray(np.clip(times, self.low, self.high))
+        allowed: Array = times.clip(self.low, self.high)
+        return allowed
 
     def to_unit(self, values: Array) -> Array:
         gap, slack = self._gap_and_slack()
@@ -240,12 +240,12 @@ class Schedule(Variable):
 
 
 def _index(unit: Array, count: float) -> Array:
-    index: Array = np.minimum(np.floor(unit * count), count - 1)
+    index: Array = unit.__array_namespace__().floor(unit * count).clip(max=count - 1)
     return index
 
 
 def _share(part: Array, whole: float) -> Array:
-    return (part / whole).clip(0, 1) if whole > 0 else np.zeros_like(part)
+    return (part / whole).clip(0, 1) if whole > 0 else 0 * part
 
 
 def _on_grid(low: float, step: float, steps: Array) -> Array:

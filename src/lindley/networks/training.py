@@ -43,10 +43,10 @@ def train(
     Batches come from the rows that `training` indexes; an index may repeat to weigh its row.
     They are gathered on the host, so the number of rows compiles nothing new.
     """
-    begin, stride, _ = _programs(loss)
+    begin, stride, _ = _lasting_programs(loss)
     strides = max(1, schedule.steps // _STRIDE)
     progress = (np.arange(strides * _STRIDE) + 0.5) / (strides * _STRIDE)
-    rates = (schedule.rate * np.minimum(progress / 0.03, 1) * (1 - progress)).astype(np.float32)
+    rates = rates_at(schedule.rate, progress)
     needed = len(rates) * schedule.batch
     epochs = -(-needed // len(training))
     order = rng.permuted(np.tile(training, (epochs, 1)), axis=1).ravel()[:needed]
@@ -66,10 +66,15 @@ def train(
     return trained
 
 
+def rates_at(rate: float, progress: Array) -> Array:
+    """A short rise, then a straight fall to zero as `progress` goes from 0 to 1."""
+    return np.asarray(rate * np.minimum(progress / 0.03, 1) * (1 - progress), np.float32)
+
+
 def losses(loss: Loss, network: Any, rows: Array, batch: int = BATCH) -> Array:
     """The loss of each of any number of rows."""
     return np.asarray(
-        in_chunks(partial(_programs(loss)[2], network), _HELD_OUT_BATCHES * batch, rows)
+        in_chunks(partial(_lasting_programs(loss)[2], network), _HELD_OUT_BATCHES * batch, rows)
     )
 
 
@@ -77,8 +82,8 @@ def _optimiser() -> Any:
     return optax.flatten(optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99)))
 
 
-@cache
-def _programs(loss: Loss) -> tuple[Callable[..., Any], ...]:
+def programs(loss: Loss) -> tuple[Callable[..., Any], ...]:
+    """Compiled: the optimiser's first state, a stride of steps, and the loss itself."""
     optimiser = _optimiser()
 
     def stride(
@@ -99,3 +104,6 @@ def _programs(loss: Loss) -> tuple[Callable[..., Any], ...]:
         return jax.lax.scan(step, (network, state), (batches, rates))[0]
 
     return jax.jit(optimiser.init), jax.jit(stride), jax.jit(loss)
+
+
+_lasting_programs = cache(programs)

@@ -64,10 +64,8 @@ class Random:
         check_count(self, "evaluations", 1)
 
     def maximize(self, rng: np.random.Generator, landscape: Landscape) -> Array:
-        points = rng.random((20 * self.evaluations, landscape.dimension))
-        # Where too few are allowed, the rest are moved to the edge of the feasible set.
-        first = np.argsort(~landscape.feasible.allows(points), kind="stable")[: self.evaluations]
-        return _best(landscape, landscape.canonical(points[first]))
+        points = landscape.feasible.at_random(rng, self.evaluations, landscape.copies)
+        return _best(landscape, landscape.canonical(points))
 
 
 def _best(landscape: Landscape, points: Array) -> Array:

@@ -39,7 +39,9 @@ def track(
     merits = values(points, 1)
     for generation in range(1, effort.generations + 1):
         parents = points[np.argsort(-merits, kind="stable")[: effort.brood // 5]]
-        points = np.concatenate([parents, _children(rng, parents, effort.brood - len(parents), finest)])
+        points = np.concatenate(
+            [parents, _children(rng, parents, effort.brood - len(parents), finest)]
+        )
         merits = values(points, max(1, effort.repeats * generation**2 // effort.generations**2))
     return np.asarray(points[merits.argmax()])
 

@@ -71,19 +71,20 @@ class World:
         if self._grid is not None:
             look = np.searchsorted(self._grid, row[0])
             return {name: path[look] for name, path in self._path.items()}
-        if not (model.process and model.likelihood):
+        if not model.likelihood or (not model.process and (model.simulator or model.members)):
             return run_once(model, self._parameters, row, self._seed())
-
-        if self._times and row[model.time_column] <= self._times[-1]:
-            raise DesignError(
-                f"The times in '{model.process}' must increase, as time only moves forward."
-            )
-        seen = np.reshape(self._seen, (-1, model.outcomes.size))
-        design = np.append(row, History(model.outcomes).pack(np.array(self._times), seen))
+        design = row
+        if model.process:
+            if self._times and row[model.time_column] <= self._times[-1]:
+                raise DesignError(
+                    f"The times in '{model.process}' must increase, as time only moves forward."
+                )
+            seen = np.reshape(self._seen, (-1, model.outcomes.size))
+            design = np.append(row, History(model.outcomes).pack(np.array(self._times), seen))
+            self._times.append(row[model.time_column])
         outcome = _drawn(model.likelihood, key_data(self._rng), self._parameters, design)
         if np.isnan(outcome).any():
             raise model.likelihood.invalid(self._parameters, row)
-        self._times.append(row[model.time_column])
         self._seen.append(outcome)
         return model.outcomes.unpack(outcome)
 

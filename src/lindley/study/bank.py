@@ -8,12 +8,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from lindley import archive
 from lindley.arrays import Array, Shape
 from lindley.model.layout import Layout
 from lindley.model.model import Model
 from lindley.simulation.runner import PILOT, SECOND_PILOT, describe_inputs, run
 from lindley.simulation.runs import Runs
-from lindley.study import archive
 from lindley.study.store import PIECES, Store
 
 logger = logging.getLogger("lindley")

@@ -79,7 +79,7 @@ class Exact(Scored):
                 self._save(_CACHE, self._present)
 
     def _is_worth_saving(self, before: _Snapshot, observation: Observation) -> bool:
-        """Reweighting is quick to replay. In real time so are moves, and saving would delay a round."""
+        """Reweighting is quick to replay. In real time so are moves, and saving is slow."""
         taken, belief, _ = self._state
         if observation.parts or self._care is BRISK:
             return bool(observation.parts) or taken % _SAVE_EVERY**2 == 0
@@ -102,6 +102,10 @@ class Exact(Scored):
 
     def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
         return self._likelihood(self._told.take(rows))
+
+    def likelihood_of(self, record: Sequence[Observation]) -> RecordLikelihood:
+        """Of a whole record, which need not have been taken in."""
+        return self._likelihood(self._with(self._told.take(slice(0)), Observation.together(record)))
 
     def layout(self) -> Layout:
         return self._layout
@@ -132,9 +136,7 @@ class Exact(Scored):
     def checkable(self) -> list[Checkable]:
         whole = np.flatnonzero(~self._told.marks.any(axis=1))
         return [
-            Checkable(
-                self.experiment, self._told.designs[whole], self._told.outcomes[whole], whole
-            )
+            Checkable(self.experiment, self._told.designs[whole], self._told.outcomes[whole], whole)
         ]
 
     def _likelihood(self, rows: _Rows) -> RecordLikelihood:

@@ -87,17 +87,9 @@ class Goal:
 
     def feasible(self) -> FeasibleSet:
         model = self.inference.model
-        if not model.process or not len(
-            earlier := np.vstack([self.inference.told_designs, self.pending])
-        ):
+        if not model.process:
             return model.feasible
-        last, column = earlier[:, model.time_column].max(), model.time_column
-        if last >= model.space.from_unit(np.ones((1, model.space.size)))[0, column]:
-            raise TimeIsUp(
-                f"The process has been watched until {model.process}={last:g}, the end of its "
-                "range, and time only moves forward. Widen the range to go on."
-            )
-        return model.feasible.after(column, last)
+        return feasible_after(model, np.vstack([self.inference.told_designs, self.pending]))
 
     def _added(self, rng: np.random.Generator, designs: Array, fixed: Array) -> Estimate:
         together = self.inference.estimate(rng, _beside(designs, fixed))
@@ -131,6 +123,18 @@ class Goal:
             return np.asarray(np.reshape(each, (*turns.shape, -1)).mean(axis=1))
 
         return values
+
+
+def feasible_after(model: Model, earlier: Array) -> FeasibleSet:
+    if not model.process or not len(earlier):
+        return model.feasible
+    last, column = earlier[:, model.time_column].max(), model.time_column
+    if last >= model.space.from_unit(np.ones((1, model.space.size)))[0, column]:
+        raise TimeIsUp(
+            f"The process has been watched until {model.process}={last:g}, the end of its "
+            "range, and time only moves forward. Widen the range to go on."
+        )
+    return model.feasible.after(column, last)
 
 
 def check_order(model: Model, told: Array, designs: Array) -> None:

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
-from zipfile import BadZipFile
 
 import numpy as np
 
+from lindley import archive
 from lindley.arrays import Array
 from lindley.belief.particles import Belief
 from lindley.belief.posterior import Posterior
@@ -19,7 +19,6 @@ from lindley.model.model import Model
 from lindley.model.prior import Points
 from lindley.seeds import stream
 from lindley.simulation.runs import Runs
-from lindley.study import archive
 from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.store import Store
@@ -122,7 +121,7 @@ class Inference(ABC):
     def _cached(self, name: str, kind: type[Snapshot]) -> Snapshot | None:
         """What was saved under `name`. One that cannot be read is worked out again."""
         if self._store and (data := self._store.cached(self._cache_name(name))):
-            with suppress(KeyError, ValueError, EOFError, BadZipFile):
+            with suppress(*archive.UNREADABLE):
                 return archive.loads(data, kind)
         return None
 

@@ -14,6 +14,7 @@ from lindley.model.process import MAX_LOOKS
 from lindley.seeds import stream
 from lindley.simulation.runner import run_once
 from lindley.study import allocation, planning
+from lindley.study.following import Follower
 from lindley.study.goal import Goal
 from lindley.study.inference import Inference
 from lindley.study.log import Entry, Log
@@ -29,6 +30,8 @@ class Keeper:
     def __init__(self, model: Model, options: Options, store: Store) -> None:
         self._model, self._options, self._store = model, options, store
         self._log, self._inference = Log(), planning.inference_for(model, options, store)
+        self._is_prepared = False
+        self._follower = options.policy and Follower(model, options.policy)
 
     def read(self) -> Log:
         """With whatever other processes have added."""
@@ -47,6 +50,22 @@ class Keeper:
         inference, model = self.inference(), self._model
         rows = [each.design_rows(model) for each in self._log.pending.values()]
         return Goal(inference, np.concatenate([inference.told_designs[:0], *rows]))
+
+    def suggestion(self) -> planning.Suggestion:
+        """The policy's, within its horizon and with nothing under way. Otherwise a search's."""
+        log = self.read()
+        if self._follower and not log.pending:
+            row = self._follower.next_row(list(log.told.values()))
+            if row is not None:
+                return planning.Suggestion(row[None], 0)
+        if not self._is_prepared:
+            self.prepare()
+        remaining = (self._options.horizon or 0) - len(log.told) - len(log.pending)
+        return planning.look_ahead(self.goal(), max(remaining, 1))
+
+    def prepare(self) -> None:
+        planning.prepare(self.goal())
+        self._is_prepared = True
 
     def told(self, id: Id) -> Observation:
         return _known(self.read(), id, self._log.told)
@@ -156,6 +175,8 @@ class Keeper:
                 return new
 
     def _take_in(self, stored: str) -> None:
+        if self._follower:  # it needs no posterior, so that waits until it is wanted
+            return
         try:
             self.inference()
         except LindleyError as error:

@@ -1,5 +1,6 @@
 """The options that `eig`, `optimize` and `Study` share."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -13,6 +14,7 @@ from lindley.estimators.method import Method
 from lindley.estimators.utility import MAX_PARAMETERS, Precision, Utility, Variance
 from lindley.model.model import Model
 from lindley.model.target import MAX_PREDICTIONS, Prediction, Target
+from lindley.policies.policy import Policy
 from lindley.search import Auto, Bayesian, Gradient, Grid, Random, Search
 from lindley.seeds import checked_seed
 from lindley.surrogates import ABC, LFIRE, Neural, Pointwise, Ratio, Surrogate, Synthetic, Trained
@@ -48,6 +50,7 @@ class Options:
     surrogate_is_default: bool
     search: Search
     horizon: int | None
+    policy: Policy | None
     budget: int | None
     outliers: float
     executor: Any
@@ -64,6 +67,7 @@ class Options:
         surrogate: Any = "auto",
         search: Any = "auto",
         horizon: Any = None,
+        policy: Any = None,
         budget: Any = None,
         outliers: Any = 0,
         executor: Any = None,
@@ -100,6 +104,7 @@ class Options:
             is_default,
             _method("search", search, _SEARCHES, Search),
             None if horizon is None else counted("horizon", horizon, 1, MAX_TOGETHER),
+            None if policy is None else _policy(model, policy),
             None if budget is None else counted("budget", budget, MIN_BUDGET, most),
             float(outliers),
             _executor(executor),
@@ -166,6 +171,16 @@ class Options:
             needs.check(
                 estimator.name, None if surrogate else model.likelihood, model.prior, self.utility
             )
+
+
+def _policy(model: Model, given: Any) -> Policy:
+    policy = Policy.load(given) if isinstance(given, str | os.PathLike) else given
+    if not isinstance(policy, Policy):
+        raise OptionError(
+            f"policy={given!r} cannot be used. Give what ly.train_policy returned, or its file."
+        )
+    policy.check_suits(model)
+    return policy
 
 
 def _executor(given: Any) -> Any:

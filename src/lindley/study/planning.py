@@ -76,9 +76,6 @@ def suggest(goal: Goal, count: int) -> Suggestion:
     inference, feasible = goal.inference, goal.feasible()
     model, options, told = inference.model, inference.options, inference.told_designs
     rng, copies = stream(options.seed, "ask", len(told)), count * model.copy_count
-    if count == 1 and len(told) and isinstance(inference, Exact) and hurry.applies(goal):
-        if found := hurry.hurried(rng, inference, model.space.to_unit(told[-hurry.LANDMARKS :])):
-            return Suggestion(*found)
     feasible.check_not_empty()  # before any runs
     recent = told[len(told) - min(len(told) // copies, 8) * copies :]
     landmarks = model.space.to_unit(recent).reshape(-1, copies * model.space.size)
@@ -116,14 +113,19 @@ def suggest(goal: Goal, count: int) -> Suggestion:
 def prepare(goal: Goal) -> None:
     """Compile what later rounds need, so that only the first pays for it."""
     goal.inference.prepare()
-    if isinstance(goal.inference, Exact) and hurry.applies(goal):
-        middle = np.full((1, goal.inference.model.space.size), 0.5)
-        hurry.hurried(stream(0, "prepare"), goal.inference, middle)
+    if hurry.applies(goal):
+        hurry.hurried(stream(0, "prepare"), goal, only_once=True)
 
 
 def look_ahead(goal: Goal, remaining: int) -> Suggestion:
     """Plan all remaining experiments, and put first the one that alone would teach most."""
-    (designs, evaluations), inference = suggest(goal, remaining), goal.inference
+    inference, told = goal.inference, goal.inference.told_designs
+    # A first design is placed with all care, as long as few dimensions make that quick.
+    if remaining == 1 and (len(told) or told.shape[1] > 2) and hurry.applies(goal):
+        rng = stream(inference.options.seed, "ask", len(told))
+        if found := hurry.hurried(rng, goal):
+            return Suggestion(*found)
+    designs, evaluations = suggest(goal, remaining)
     if remaining > 1 and not inference.model.process:
         rng = stream(inference.options.seed, "order", len(inference.told_designs))
         alone = goal.objective(rng, inference.model.copy_count)(designs, 8).mean(axis=0)

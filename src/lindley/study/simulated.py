@@ -104,6 +104,10 @@ class Simulated(Scored):
         return self._present.designs if self._present else np.empty((0, self.model.space.size))
 
     @property
+    def fit(self) -> Fit:
+        return self._state.fit
+
+    @property
     def runs(self) -> Runs:
         """Those behind the present surrogate."""
         count = self._state.run_count

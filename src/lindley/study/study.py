@@ -12,6 +12,7 @@ from lindley.diagnostics.finding import Finding
 from lindley.errors import OptionError
 from lindley.estimators import Estimate, Estimator
 from lindley.model.model import Model
+from lindley.policies.policy import Policy
 from lindley.report.contents import Advice, Step
 from lindley.search import Search
 from lindley.study import explaining, planning
@@ -39,6 +40,7 @@ class Study:
         model: The prior, the design space, and a likelihood or a simulator.
         path: A file that keeps the study. An existing one resumes; none keeps it in memory.
         horizon: The total number of observations. Those that remain are then planned together.
+        policy: A trained `Policy`, or its file. It chooses in place of a search, up to its horizon.
         target: What to learn about: names of parameters, a function of them, or a `Prediction`.
             By default all of them; for `Competing`, "model", and "all" adds their parameters.
         utility: "information", "precision" (one over the determinant of the posterior
@@ -59,6 +61,7 @@ class Study:
         path: str | os.PathLike[str] | None = None,
         *,
         horizon: int | None = None,
+        policy: Policy | str | os.PathLike[str] | None = None,
         target: Any = None,
         utility: str = "information",
         estimator: str | Estimator = "auto",
@@ -78,6 +81,7 @@ class Study:
             surrogate=surrogate,
             search=search,
             horizon=horizon,
+            policy=policy,
             budget=budget,
             outliers=outliers,
             effort=effort,
@@ -96,6 +100,7 @@ class Study:
 
     def warm_up(self) -> None:
         """Compile what later rounds need, and work out the first design. No answer changes."""
+        self.keeper.prepare()
         self._suggestion()
 
     def ask_batch(self, n: int) -> list[dict[str, Any]]:
@@ -217,10 +222,7 @@ class Study:
         return explaining.history(self.keeper.inference(), list(self.keeper.read().told.values()))
 
     def _suggestion(self) -> Suggestion:
-        goal, log = self.keeper.goal(), self.keeper.read()
-        if self._suggested is None or self._suggested[0] != log.length:
-            if self._suggested is None:
-                planning.prepare(goal)
-            remaining = (goal.inference.options.horizon or 0) - len(log.told) - len(log.pending)
-            self._suggested = log.length, planning.look_ahead(goal, max(remaining, 1))
+        length = self.keeper.read().length
+        if self._suggested is None or self._suggested[0] != length:
+            self._suggested = length, self.keeper.suggestion()
         return self._suggested[1]

@@ -5,10 +5,13 @@ import io
 import types
 import typing
 from typing import Any, TypeVar
+from zipfile import BadZipFile
 
 import numpy as np
 
 Kind = TypeVar("Kind")
+UNREADABLE = KeyError, IndexError, TypeError, ValueError, EOFError, BadZipFile
+"""What `loads` raises for bytes of another kind."""
 
 
 def dumps(value: Any) -> bytes:

@@ -1,0 +1,35 @@
+"""The design problem for reinforcement learning."""
+
+from typing import Any
+
+from lindley.errors import OptionError
+from lindley.model.model import Model
+from lindley.study.options import Options, counted
+from lindley.surrogates import Pointwise
+
+
+def environment(model: Model, horizon: int, **options: Any) -> Any:
+    """A Gymnasium environment. An episode is a study of `horizon` rounds, against a new truth.
+
+    An action is a design, with each number from -1 to 1. An observation has a row for each round:
+    1 once it is played (-1 if it failed), its action, and its outcome. The reward is the nats
+    gained, so an episode's return is its total information. `options` are those of `Study`, with
+    effort="realtime" by default.
+    """
+    try:
+        from lindley.evaluation.episodes import Episodes
+    except ImportError as error:
+        raise OptionError(
+            "environment() needs Gymnasium. Install it with `pip install gymnasium`."
+        ) from error
+    resolved = Options.resolve(model, **{"effort": "realtime"} | options)
+    if (
+        isinstance(resolved.surrogate, Pointwise)
+        or resolved.target
+        or resolved.predictions is not None
+    ):
+        raise OptionError(
+            "The reward is the information about all parameters, by a likelihood or a trained "
+            "surrogate. Leave out surrogate=, and leave out target= or make it 'all'."
+        )
+    return Episodes(model, resolved, counted("horizon", horizon, 1, 10_000))

@@ -1,0 +1,66 @@
+"""One study against a simulated truth."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.particles import Belief
+from lindley.model.layout import Layout
+from lindley.model.model import Model
+from lindley.simulation.truth import World
+from lindley.study.following import Follower
+from lindley.study.goal import feasible_after
+from lindley.study.keeper import Keeper
+from lindley.study.options import Options
+from lindley.study.record import Observation
+from lindley.study.store import Store
+
+
+class Game:
+    """One study of a simulated world. Its belief is worked out only when it is wanted."""
+
+    def __init__(
+        self, model: Model, options: Options, truth: Array, rng: np.random.Generator
+    ) -> None:
+        self.model, self.truth, self.rng = model, truth, rng
+        self.options = replace(options, seed=int(rng.integers(2**62)))
+        self.record, self.rows = list[Observation](), np.empty((0, model.space.size))
+        self._world, self._untold = World(model, truth, rng), list[Any]()
+        self._keeper = Keeper(model, self.options, Store(None))
+        self._follower = options.policy and Follower(model, options.policy)
+
+    def observe(self, design: Array) -> None:
+        rows = self._world.nearest(design.reshape(-1, self.model.space.size))
+        told = self.model.decode_design(rows), self._world.observe(rows)
+        self.record.append(Observation.of(self.model, len(self.record), *told))
+        self._untold.append((*told, None))
+        self.rows = np.vstack([self.rows, rows])
+
+    def belief(self) -> Belief:
+        return self._informed().inference().belief()
+
+    def layout(self) -> Layout:
+        return self._keeper.inference().layout()
+
+    def information(self) -> float:
+        """The divergence of the belief from the prior."""
+        kept = (belief := self.belief()).weights > 0
+        return float(belief.weights[kept] @ belief.log_likelihood[kept] - belief.log_evidence)
+
+    def chosen(self, plan: str | Array) -> Array:
+        model = self.model
+        if not isinstance(plan, str):
+            return np.asarray(plan[len(self.record) % len(plan)])
+        if plan == "adaptive":
+            row = self._follower.next_row(self.record) if self._follower else None
+            return self._informed().suggestion().designs[0] if row is None else row
+        points = feasible_after(model, self.rows).at_random(self.rng, model.copy_count)
+        rows = model.space.from_unit(points)
+        return rows[rows[:, model.time_column].argsort()] if model.process else rows
+
+    def _informed(self) -> Keeper:
+        while self._untold:
+            self._keeper.tell([self._untold.pop(0)])
+        return self._keeper

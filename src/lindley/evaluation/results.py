@@ -1,0 +1,91 @@
+"""What simulated studies showed."""
+
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.diagnostics.finding import Finding
+from lindley.estimators import Estimate
+from lindley.model.layout import Layout
+
+
+@final
+@dataclass(frozen=True)
+class Evaluation:
+    """Arrays have an entry for each round. Dicts are by the name of each target.
+
+    Attributes:
+        information: Nats gained in all about the parameters, on average.
+        stderr: Its standard error.
+        error: The root mean square distance of the posterior mean from the truth.
+        ranks: The posterior probability below the truth at the end of each repeat. Where the whole
+            pipeline is right, these are uniform.
+        lower: With `contrasts=`, sequential PCE: a bound from below on the last round's total.
+        upper: Likewise sequential NMC, from above. None where the contrasts are too many to draw.
+        importance: With `contrasts=`, that total by importance sampling, which has no ceiling.
+        lost: With `importance`, the repeats whose belief held under a tenth of the posterior.
+    """
+
+    information: Array
+    stderr: Array
+    error: dict[str, Array]
+    ranks: dict[str, Array]
+    lower: Estimate | None = None
+    upper: Estimate | None = None
+    importance: Estimate | None = None
+    lost: int = 0
+
+    def rounds_saved(self, other: "Evaluation") -> float:
+        """How many rounds sooner this gains what `other` gains in all; negative if it is later."""
+        if self.information[-1] < other.information[-1]:
+            return -other.rounds_saved(self)
+        reached = np.maximum.accumulate(np.append(0, self.information))
+        return float(
+            len(other.information)
+            - np.interp(other.information[-1], reached, np.arange(len(reached)))
+        )
+
+    def coverage(self, probability: float = 0.95) -> dict[str, Any]:
+        """The share of repeats whose central interval held the truth."""
+        return {
+            name: (np.abs(each - 0.5) <= probability / 2).mean(axis=0)
+            for name, each in self.ranks.items()
+        }
+
+    def check(self) -> list[Finding]:
+        """Simulation-based calibration. A right pipeline gives a finding once in a hundred."""
+        from scipy import stats  # slow to import, and needed only here
+
+        if not self.ranks:
+            return []
+        layout = Layout({name: each.shape[1:] for name, each in self.ranks.items()})
+        ranks, findings = layout.pack(self.ranks, (len(next(iter(self.ranks.values()))),)), []
+        for name, column in zip(layout.columns, ranks.T, strict=True):
+            views = {"shifted": column, "too narrow or too wide": 2 * np.abs(column - 0.5)}
+            chances = {fault: stats.kstest(view, "uniform").pvalue for fault, view in views.items()}
+            if min(chances.values()) < 0.005 / layout.size:
+                message = (
+                    f"Over {len(column)} simulated studies the posterior of {name} is "
+                    f"{min(chances, key=chances.__getitem__)}. Raise budget= or effort=, and "
+                    "check that the model's simulator and likelihood agree."
+                )
+                findings.append(Finding("miscalibrated", message))
+        if self.lost:
+            message = (
+                f"In {self.lost} of {len(ranks)} simulated studies the particles lost most of the "
+                "posterior. Use effort='thorough'."
+            )
+            findings.append(Finding("lost-posterior", message))
+        return findings
+
+    def __str__(self) -> str:
+        lines = []
+        for index, (nats, stderr) in enumerate(zip(self.information, self.stderr, strict=True)):
+            errors = ", ".join(
+                f"{n} {np.sqrt(np.mean(e[index] ** 2)):.3g}" for n, e in self.error.items()
+            )
+            lines.append(f"round {index + 1}: {nats:.2f} ± {stderr:.2f} nats; error of {errors}")
+        totals = [f"in all: {each}" for each in (self.lower, self.importance, self.upper) if each]
+        return "\n".join(lines + totals)

@@ -1,0 +1,1 @@
+"""Networks that map a history to the next design."""

@@ -1,0 +1,105 @@
+"""A policy's file: NumPy arrays, and a description of its designs and outcomes in JSON."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lindley import archive
+from lindley.errors import StoreError
+from lindley.model.layout import Layout
+from lindley.model.space import DesignSpace
+from lindley.model.variables import Choice, Integer, Real, Schedule
+from lindley.policies.network import Weights
+from lindley.policies.senses import Scale
+from lindley.surrogates.coding import OutputCode
+
+FORMAT_VERSION = 1  # covers the fields of `Contents`, in their order, and what the network does
+_KIND = "Lindley policy"
+_VARIABLES = {kind.__name__: kind for kind in (Real, Integer, Choice, Schedule)}
+
+
+class Contents(NamedTuple):
+    description: str
+    steps: int
+    weights: Weights
+    scale: Scale
+    code: OutputCode | None  # of outcomes, if it was trained on a surrogate
+
+
+def description(space: DesignSpace, outcomes: Layout) -> str:
+    def arguments(variable: Any) -> dict[str, Any]:
+        if isinstance(variable, Choice):
+            return {"values": variable.values}
+        given = dataclasses.asdict(variable)
+        given.pop("unit", None)
+        return {
+            n: float(v) if n in ("low", "high", "gap", "step") and v is not None else v
+            for n, v in given.items()
+        }
+
+    design = {
+        name: [type(each).__name__, arguments(each)] for name, each in space.variables.items()
+    }
+    both = {"design": design, "outcomes": dict(outcomes.shapes)}
+    return json.dumps(both, default=lambda value: np.asarray(value).tolist())
+
+
+def read_description(text: str) -> tuple[DesignSpace, Layout]:
+    def tuples(value: Any) -> Any:
+        return tuple(map(tuples, value)) if isinstance(value, list) else value
+
+    both = json.loads(text)
+    variables = {
+        name: _VARIABLES[kind](**{key: tuples(value) for key, value in arguments.items()})
+        for name, (kind, arguments) in both["design"].items()
+    }
+    return DesignSpace(variables), Layout({n: tuple(s) for n, s in both["outcomes"].items()})
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    try:
+        data = Path(path).expanduser().read_bytes()
+        kind, version = archive.loads(data, tuple[str, int])
+        if kind != _KIND:
+            raise ValueError(kind)
+        if version > FORMAT_VERSION:
+            raise StoreError(
+                f"{path} has format version {version}, and this Lindley reads up to "
+                f"{FORMAT_VERSION}. Upgrade Lindley."
+            )
+        return archive.loads(data, tuple[str, int, Contents])[2]
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}. Check the name.") from error
+    except archive.UNREADABLE as error:
+        raise StoreError(
+            f"{path} is not a policy, or is damaged. Name a file that Policy.save wrote."
+        ) from error
+
+
+def check_replaceable(path: str | os.PathLike[str]) -> None:
+    if not (place := Path(path).expanduser()).parent.is_dir():
+        raise StoreError(f"The folder {place.parent} does not exist. Make it, or choose another.")
+    if place.exists():
+        try:
+            read(place)
+        except StoreError as error:
+            raise StoreError(
+                f"{path} exists, and is not a policy that this Lindley can read. Give another "
+                "name, so that nothing is lost."
+            ) from error
+
+
+def write(path: str | os.PathLike[str], contents: Contents) -> None:
+    check_replaceable(path)
+    place = Path(path).expanduser()
+    draft = place.with_name(f"{place.name}.{os.getpid()}.part")
+    try:
+        draft.write_bytes(archive.dumps((_KIND, FORMAT_VERSION, contents)))
+        draft.replace(place)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise StoreError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error

@@ -1,0 +1,97 @@
+"""The policy's network, in NumPy (to decide quickly) or JAX (to train).
+
+Adaptive design closes in on places in the design space. So beside a memory, the state holds a few
+anchors there, each with a reach. The network sees a design relative to them, moves them, and
+proposes the next design in units of their reach. Positions run from -1 to 1.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ANCHORS = 4
+_MEMORY, WIDTH = 48, 96
+
+
+class State(NamedTuple):
+    """Each field has a leading axis of studies."""
+
+    memory: Any
+    anchors: Any  # (n, anchors, d)
+    log_reach: Any  # (n, anchors, 1)
+    angles: Any  # (n, d): the next position is their sine, which reaches the ends smoothly
+
+
+class Weights(NamedTuple):
+    first: Any
+    round_biases: Any  # (horizon, width)
+    second: Any
+    second_bias: Any
+    last: Any
+    last_bias: Any
+    round_offsets: Any  # (horizon, d)
+    first_angles: Any  # over four, so that this one short path learns as fast as the others
+    anchors: Any
+
+    @staticmethod
+    def initial(rng: np.random.Generator, horizon: int, size: int, features: int) -> "Weights":
+        """For designs of `size` numbers, and outcomes coded as so many `features`."""
+        inputs = _MEMORY + size + features + ANCHORS * (2 * size + 2)
+        outputs = 2 * _MEMORY + ANCHORS * (2 * size + 3)
+        parts = (
+            layer(rng, inputs, WIDTH),
+            np.zeros((horizon, WIDTH)),
+            layer(rng, WIDTH, WIDTH),
+            np.zeros(WIDTH),
+            layer(rng, WIDTH, outputs, 0.1),
+            np.zeros(outputs),
+            rng.normal(0, 0.5, (horizon, size)),
+            rng.normal(0, 0.03, size),
+            rng.normal(0, 0.2, (ANCHORS, size)),
+        )
+        return Weights(*(part.astype(np.float32) for part in parts))
+
+    def opening(self, count: int) -> State:
+        ones = np.ones((count, 1, 1), np.float32)
+        return State(
+            np.zeros((count, _MEMORY), np.float32),
+            ones * self.anchors,
+            np.full((count, ANCHORS, 1), -1.5, np.float32),
+            ones[:, 0] * self.first_angles * 4,
+        )
+
+    def step(self, state: State, index: Any, positions: Any, features: Any) -> tuple[State, Any]:
+        """The state after round `index`, and the hidden units that gave it."""
+        xp, (count, size) = positions.__array_namespace__(), positions.shape
+        memory, anchors, log_reach, _ = state
+        offsets, reach = positions[:, None] - anchors, xp.exp(log_reach)
+        squares = (offsets * offsets).sum(axis=2, keepdims=True) + 1e-6
+        directions = offsets * (squares / 4 + reach * reach / 16) ** -0.5
+        views = xp.concatenate(
+            [directions, 3 * anchors, xp.log(squares) / 3 + 1, log_reach + 2], axis=2
+        )
+        inputs = xp.concatenate([memory, 3 * positions, features, views.reshape(count, -1)], axis=1)
+        hidden = _silu(inputs @ self.first + self.round_biases[index])
+        hidden = hidden + _silu(hidden @ self.second + self.second_bias)
+        outputs = hidden @ self.last + self.last_bias
+        bounded = xp.tanh(0.4 * outputs)
+        memory = memory + (1 + bounded[:, :_MEMORY]) ** 2 / 4 * (
+            4 * bounded[:, _MEMORY : 2 * _MEMORY] - memory
+        )
+        each = bounded[:, 2 * _MEMORY :].reshape(count, ANCHORS, -1)
+        anchors = anchors + each[..., :1] * offsets + reach * each[..., 3 : 3 + size]
+        anchors = xp.minimum(xp.maximum(anchors, -1.6), 1.6)
+        log_reach = xp.minimum(xp.maximum(log_reach + each[..., 1:2], -9), -0.5)
+        votes = xp.exp(6 * each[..., 2:3])
+        aims = anchors + xp.exp(log_reach) * (3 * each[..., 3 + size :] + self.round_offsets[index])
+        angles = (votes * aims).sum(axis=1) / votes.sum(axis=1)
+        return State(memory, anchors, log_reach, angles), hidden
+
+
+def layer(rng: np.random.Generator, inputs: int, outputs: int, gain: float = 1) -> Any:
+    return rng.normal(0, gain / inputs**0.5, (inputs, outputs)).astype(np.float32)
+
+
+def _silu(values: Any) -> Any:
+    half = values / 2
+    return half + half * values.__array_namespace__().tanh(half)

@@ -1,0 +1,99 @@
+"""A trained policy, and one study's run through it."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, final
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.errors import DesignError, OptionError
+from lindley.model.model import Model
+from lindley.model.outcomes import Mark, marked_row
+from lindley.policies import files
+from lindley.policies.files import Contents
+from lindley.policies.senses import Positions, unit_at
+
+
+@final
+class Policy:
+    """A network that gives the next design at once. `train_policy` makes one.
+
+    Attributes:
+        horizon: The number of experiments that it was trained to choose.
+        steps: Of training.
+    """
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents, self.steps = contents, contents.steps
+        self.horizon = len(contents.weights.round_biases)
+        self.space, self.outcomes = files.read_description(contents.description)
+        self.positions = Positions(self.space)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> "Policy":
+        """The file holds arrays and text alone, so loading it runs no code."""
+        return Policy(files.read(path))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """It replaces an earlier policy at `path`, but no other kind of file."""
+        files.write(path, self.contents)
+
+    def begin(self) -> "Rollout":
+        """A study that only decides: it needs no model, and keeps no record and no posterior."""
+        return Rollout(self)
+
+    def check_suits(self, model: Model) -> None:
+        same = files.description(model.space, self.outcomes) == self.contents.description
+        if model.likelihood and not model.summary:
+            same &= dict(model.outcomes.shapes) == dict(self.outcomes.shapes)
+        if not same or model.copies or model.process or model.feasible.is_constrained:
+            raise OptionError(
+                f"The policy is for single experiments with the design {self.space.variables}, no "
+                f"constraint and the outcomes {dict(self.outcomes.shapes)}, but the model is "
+                f"{model}. Train one for this model."
+            )
+
+    def __repr__(self) -> str:
+        return f"Policy(horizon={self.horizon}, design={self.space.variables})"
+
+
+@final
+class Rollout:
+    """Ask and tell, as with a `Study`. Where the model has a `summary`, tell its features."""
+
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._weights = policy, policy.contents.weights
+        self._state, self.rounds = self._weights.opening(1), 0
+
+    def ask(self) -> dict[str, Any]:
+        return self._policy.space.decode(self.next_row())
+
+    def tell(self, design: Mapping[str, Any], outcome: Any) -> None:
+        """A censored entry counts as its limit, and a missing one as a typical value."""
+        row = marked_row(outcome, self._policy.outcomes)
+        self.tell_row(self._policy.space.encode(design), *row.reshape(2, -1))
+
+    def next_row(self) -> Array:
+        if self.rounds >= self._policy.horizon:
+            raise DesignError(
+                f"The policy has chosen all {self._policy.horizon} experiments that it was trained "
+                "for. Train one with a longer horizon, or go on in a Study."
+            )
+        return self._policy.space.from_unit(unit_at(self._state.angles[0]))
+
+    def tell_row(self, design: Array, outcome: Array, marks: Array) -> None:
+        policy, contents = self._policy, self._policy.contents
+        if self.rounds < policy.horizon:
+            seen = contents.code.encode(outcome[None]) if contents.code else outcome[None]
+            if marks.any():
+                missing = marks == Mark.MISSING
+                missing = (
+                    np.append(missing[contents.code.kept], False) if contents.code else missing
+                )
+                seen = np.where(missing, contents.scale.centre, seen)
+            positions = policy.positions.of(design[None])
+            self._state = self._weights.step(
+                self._state, self.rounds, positions, contents.scale(seen)
+            )[0]
+        self.rounds += 1
