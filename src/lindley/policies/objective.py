@@ -36,10 +36,10 @@ class Source(NamedTuple):
 def policy_loss(
     source: Source, positions: Positions, scale: Scale
 ) -> Callable[[Learner, Any], jax.Array]:
-    """A batch is parameters, their standardised targets, a key's words and training's progress."""
+    """A batch is parameters, their targets with noise, its sd, a key's words, and the progress."""
 
     def loss(learner: Learner, batch: Any) -> Any:
-        parameters, truths, words, progress = batch
+        parameters, truths, blur, words, progress = batch
         weights, reader = jax.tree.map(_finite_gradient, learner)
         horizon, count = len(weights.round_biases), len(parameters)
 
@@ -53,7 +53,7 @@ def policy_loss(
         keys = jax.random.split(as_key(words), (horizon, count + 1))
         _, played = jax.lax.scan(play, weights.opening(count), (jnp.arange(horizon), keys))
         states, hidden, designs, outcomes, log_chances = played
-        bounds = reader.log_density(states, hidden, truths)
+        bounds = reader.log_density(states, hidden, truths, blur)
         if source.score:
             table = jax.vmap(jax.vmap(source.score, (0, None, 0)), (0, None, 0))(
                 outcomes, parameters, designs

@@ -28,8 +28,10 @@ class Reader(NamedTuple):
             np.zeros((ANCHORS, _COMPONENTS * targets), np.float32),
         )
 
-    def log_density(self, states: State, hidden: jax.Array, truths: jax.Array) -> jax.Array:
-        """(rounds, n), up to a constant, for standardised `truths` (n, targets)."""
+    def log_density(
+        self, states: State, hidden: jax.Array, truths: jax.Array, blur: jax.Array
+    ) -> jax.Array:
+        """(rounds, n), up to a constant, for `truths` (n, targets) with noise of sd `blur`."""
         lead, count = hidden.shape[:2], self.anchors.shape[1]
         logits, log_spreads, shifts = jnp.split(
             hidden @ self.hidden + self.bias, [_COMPONENTS, _COMPONENTS + count], axis=-1
@@ -37,6 +39,7 @@ class Reader(NamedTuple):
         log_spreads = (log_spreads + (states.log_reach[..., 0] + 1.5) @ self.reach).clip(-9, 2)
         means = 4 * states.anchors.reshape(*lead, -1) @ self.anchors
         means += shifts * jnp.exp(jax.lax.stop_gradient(log_spreads))
+        log_spreads = jnp.log(jnp.exp(2 * log_spreads) + blur**2) / 2
         misses = (jnp.tile(truths, _COMPONENTS) - means) * jnp.exp(-log_spreads)
         logs = log_student(misses) - log_spreads
         each = logs.reshape(*lead, _COMPONENTS, -1).sum(axis=-1)

@@ -55,9 +55,11 @@ class Trainer:
         """A step for each of `shares`, which say how much of training is then done."""
         rng = stream(self._seed, "studies", before.steps)
         points, lead = self._prior.draw(rng, STRIDE * _STUDIES), (STRIDE, _STUDIES, -1)
+        truths, blur = self._truths(rng, points).reshape(lead), _blur(rng, shares)
         batches = (
             points.values.reshape(lead),
-            self._truths(rng, points).reshape(lead),
+            truths + blur * rng.standard_normal(truths.shape, np.float32),
+            blur,
             rng.integers(2**32, size=(STRIDE, 2), dtype=np.uint32),
             shares.astype(np.float32),
         )
@@ -71,6 +73,17 @@ class Trainer:
         return Progress(before.steps + STRIDE, before.seconds, learner, jax.tree.leaves(state))
 
 
+def _blur(rng: np.random.Generator, shares: Array) -> Array:
+    """The sd of noise on each study's targets, which fades to nothing as training ends.
+
+    Without it a policy polishes the first thing that it finds, and never looks for the rest.
+    """
+    done = shares[:, None, None]
+    least, most = 0.3 * (1 / 15) ** done, 0.7 * (2 / 7) ** done
+    blur = least * (most / least) ** rng.random((len(shares), _STUDIES, 1))
+    return np.asarray(blur * np.minimum((1 - done) / 0.1, 1), np.float32)
+
+
 def _standardised(
     prior: Prior, target: Target | None, rng: np.random.Generator
 ) -> tuple[Callable[[np.random.Generator, Points], Array], int]:
@@ -81,16 +94,16 @@ def _standardised(
 
     sample = raw(prior.draw(rng, 4096))
     low, centre, high = np.quantile(sample, [0.16, 0.5, 0.84], axis=0)
-    # A density on a few distinct values has no bound, so each is blurred up to its neighbour.
+    # A density on a few distinct values has no bound, so each is spread up to its neighbour.
     levels = [np.unique(column) for column in sample.T]
-    blur = np.array(
+    gaps = np.array(
         [np.diff(each).min(initial=np.inf) if 1 < len(each) < 256 else 0 for each in levels]
     )
-    spread = np.maximum((high - low) / 2, blur / 2) + 1e-300
+    spread = np.maximum((high - low) / 2, gaps / 2) + 1e-300
 
     def standardised(rng: np.random.Generator, points: Points) -> Array:
         values = raw(points)
-        scaled = (values + blur * rng.random(values.shape) - centre) / spread
+        scaled = (values + gaps * rng.random(values.shape) - centre) / spread
         return np.asarray(8 * np.arcsinh(np.nan_to_num(scaled) / 8), np.float32)
 
     return standardised, sample.shape[1]
