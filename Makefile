@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test checks lint benchmarks peers thesis
+.PHONY: demo test installs checks lint benchmarks peers thesis
 
 demo: $(VENV)/installed
 	$(BIN)/lindley demo
 
 test: $(VENV)/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+installs:
+	.ci/installs
 
 checks: $(VENV)/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal --timeout 900 benchmarks/checks
@@ -21,20 +24,10 @@ lint: $(VENV)/installed
 
 peers:
 	$(PYTHON) -m venv .peers
-	.peers/bin/python -m pip install --quiet pyro-ppl
+	.peers/bin/python -m pip install --quiet pyro-ppl questplus bayesdesign
 
 benchmarks: $(VENV)/installed peers
-	PEERS=.peers/bin/python $(BIN)/python -m benchmarks.estimators
-	$(BIN)/python -m benchmarks.gradients
-	$(BIN)/python -m benchmarks.real
-	$(BIN)/python -m benchmarks.workflow
-	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.accuracy
-	$(BIN)/python -m benchmarks.coverage
-	$(BIN)/python -m benchmarks.searches
-	$(BIN)/python -m benchmarks.scaling
-	$(BIN)/python -m benchmarks.utilities
-	$(BIN)/python -m benchmarks.lfire
+	PEERS=.peers/bin/python $(BIN)/python -m benchmarks
 
 thesis: $(VENV)/installed
 	$(BIN)/python -m benchmarks.thesis

@@ -3,13 +3,13 @@
 python -m benchmarks.scaling
 """
 
-import time
 import warnings
 
 import numpy as np
 import numpyro.distributions as dist
 
 import lindley as ly
+from benchmarks.tools import timed
 from lindley.search import Bayesian, Grid, Random
 from lindley.surrogates import LFIRE
 
@@ -36,11 +36,6 @@ def gain(x):
 def variables(count):
     design = {"x": ly.Real(0, 1, shape=count)}
     return ly.Model({"a": dist.Normal()}, design, likelihood=lambda a, x: dist.Normal(a * gain(x)))
-
-
-def timed(function, *arguments, **options):
-    began = time.perf_counter()
-    return function(*arguments, **options), time.perf_counter() - began
 
 
 def main():

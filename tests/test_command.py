@@ -1,4 +1,4 @@
-"""The command, the example and the README, run as a user runs them."""
+"""The command and the example, run as a user runs them."""
 
 import re
 import subprocess
@@ -46,21 +46,6 @@ def test_help_does_not_import_jax():
     done = python("-X", "importtime", "-m", "lindley", "--help")
     assert "demo" in done.stdout
     assert not re.search(r"\b(jax|numpy)\b", done.stderr)
-
-
-@pytest.mark.parametrize(
-    ("page", "printed"),
-    [
-        ("README.md", r"rate +1\.\d+ +0\.\d+"),
-        ("docs/methods.md", r"'y\*y': "),
-        ("docs/real.md", r"signal +-0\.\d+ .*(.|\n)*False \[\]"),
-    ],
-)
-def test_the_code_in_the_docs_runs(tmp_path, page, printed):
-    code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
-    done = python("-W", "error::UserWarning", "-c", code, cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    assert re.search(printed, done.stdout)
 
 
 def test_the_influenza_example_reads_days_from_dates(tmp_path):

@@ -164,7 +164,7 @@ def test_mistakes_with_policies_are_named_and_lose_nothing(policy, tmp_path):
 def test_a_stored_policy_still_decides_as_it_did():
     """It was trained on `death` as a black box, for three rounds."""
     times = [each["time"] for each in played(ly.Policy.load(FIXTURE).begin(), 3, lambda _: 40)]
-    assert times == pytest.approx(STORED, abs=1e-4)
+    assert times == pytest.approx([1.26971, 2.37347, 2.37667], abs=1e-4)
 
 
 def test_the_command_trains_a_policy_and_asks_it(tmp_path, capsys):

@@ -190,3 +190,51 @@ def test_a_mode_that_died_out_comes_back():
     )
     record = [({"d": 0}, {"square": 1, "line": line}) for line in [8] + [-1] * 13]
     assert told(model, *record).posterior.mean()["a"] == pytest.approx(-1, abs=0.01)
+
+
+def test_an_accelerators_wider_chunks_give_the_same_answers(monkeypatch):
+    def answers():
+        study = ly.Study(ly.problems.linear())
+        study.tell({"height": 3.0}, 4.0)
+        return [study.eig({"height": 9.0}).value, *study.posterior.mean().values()]
+
+    usual = answers()
+    monkeypatch.setattr("lindley.compiled.is_accelerated", lambda: True)
+    assert answers() == pytest.approx(usual, abs=1e-4)
+
+
+def test_real_time_compiles_nothing_once_warm_and_resumes_exactly(tmp_path, compilations):
+    model, truth = ly.problems.lorentzian(), {"x0": 2.7, "a": -1500.0, "b": 50300.0}
+    study = ly.Study(model, tmp_path / "s.db", effort="realtime")
+    ly.simulate(model, truth, {"x": 2.0})
+    study.warm_up()
+    compilations.clear()
+    for seed in range(270):
+        study.tell(design := study.ask(), ly.simulate(model, truth, design, seed=seed))
+    assert not compilations
+    mean, std = study.posterior.mean(), study.posterior.std()
+    assert abs(mean["x0"] - 2.7) < 4 * std["x0"] < 4 * 0.006
+    resumed = ly.Study(model, tmp_path / "s.db", effort="realtime")
+    assert (resumed.ask(), resumed.posterior.mean()) == (study.ask(), mean)
+
+
+def test_real_time_posteriors_match_the_exact_one():
+    study, rng = ly.Study(ly.problems.linear(), effort="realtime"), np.random.default_rng(0)
+    rows = np.column_stack([np.ones(150), rng.integers(13, size=150)])
+    outcomes = rng.normal(rows @ [5, -0.12]).round()
+    for (_, height), outcome in zip(rows, outcomes, strict=True):
+        study.tell({"height": height}, outcome)
+    covariance = np.linalg.inv(rows.T @ rows + np.eye(2) / 25)
+    std, error = np.diag(covariance) ** 0.5, 4 / study.posterior.effective_size**0.5
+    assert list(study.posterior.mean().values()) == pytest.approx(
+        covariance @ rows.T @ outcomes, abs=error * std[0]
+    )
+    assert list(study.posterior.std().values()) == pytest.approx(std, rel=error)
+
+
+@pytest.mark.parametrize(("name", "rounds", "least"), [("location", 30, 17), ("ces", 10, 12)])
+def test_a_posterior_that_shrinks_by_orders_of_magnitude_keeps_the_truth(name, rounds, least):
+    found = ly.evaluate(getattr(ly.problems, name)(), "adaptive", rounds, 3, contrasts=10**9)
+    assert (found.lost, found.importance.notes) == (0, ())
+    assert found.importance.value > least
+    assert found.information[-1] == pytest.approx(found.importance.value, abs=0.4)

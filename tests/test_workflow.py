@@ -202,3 +202,14 @@ def test_a_damaged_file_is_refused_and_left_untouched(tmp_path, harm):
     with pytest.raises(ly.StoreError, match=r"damaged|malformed"):
         ly.Study(death(), path).tell({"time": 1}, 41)
     assert path.read_bytes() == data
+
+
+def test_only_the_realised_gain_is_rounded():
+    from lindley.report.contents import tables
+
+    rows = [{"id": 1, "gain": 1.23456, "realised gain": 0.98765}]
+    assert tables({"observations": rows, "pending": []}, 5)["Observations"][1] == [
+        "1",
+        "1.23456",
+        "0.988",
+    ]

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -23,7 +24,9 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     jitted = jax.jit(function)
 
     def call(*arguments: Any) -> Any:
-        with jax.enable_x64(True):
+        # An accelerator would otherwise keep ten bits of a single-precision product.
+        precision = jax.default_matmul_precision("highest") if is_accelerated() else nullcontext()
+        with jax.enable_x64(True), precision:
             result = jitted(*arguments)
         return (
             np.asarray(result)
@@ -32,6 +35,16 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         )
 
     return call
+
+
+@cache
+def is_accelerated() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def widened(chunk: int) -> int:
+    """A chunk that fits a processor's cache would leave an accelerator idle."""
+    return chunk * (16 if is_accelerated() else 1)
 
 
 def as_key(data: jax.Array) -> jax.Array:

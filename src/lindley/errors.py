@@ -1,7 +1,7 @@
 """What Lindley raises. Each message names the thing, the cause and the remedy."""
 
-from numbers import Integral
-from typing import Self
+from numbers import Integral, Real
+from typing import Any, Self
 
 
 class LindleyError(Exception):
@@ -54,3 +54,20 @@ def check_count(owner: object, name: str, least: int, most: int | None = None) -
         raise OptionError(
             f"{type(owner).__name__} has {name}={value!r}. Give a whole number {limits}."
         )
+
+
+def counted(option: str, value: Any, least: int, most: int) -> int:
+    if not (is_whole(value) and least <= value <= most):
+        raise OptionError(
+            f"{option}={value!r} cannot be used. Give a whole number from {least} to {most:,}."
+        )
+    return int(value)
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0
+
+
+def check_positive(owner: object, name: str) -> None:
+    if not (isinstance(value := getattr(owner, name), Real) and float(value) > 0):
+        raise OptionError(f"{type(owner).__name__} has {name}={value!r}. Give a positive number.")

@@ -8,9 +8,8 @@ import numpy as np
 from lindley.active.pool import Pool
 from lindley.arrays import Array
 from lindley.belief.particles import systematic
-from lindley.errors import OptionError
+from lindley.errors import OptionError, counted
 from lindley.seeds import checked_seed, stream
-from lindley.study.options import counted
 
 _FINE_BINS, _COARSE_BINS = 128, 32
 _MOST_HISTORIES = 1024  # combinations of a batch's labels; beyond that they are sampled

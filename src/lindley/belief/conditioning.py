@@ -7,8 +7,8 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.belief.density import Density
 from lindley.errors import OptionError
-from lindley.model.layout import describe
 from lindley.model.target import Target
+from lindley.model.text import describe
 
 _NEARBY = 8  # one part in so many of the sample may count as neighbours
 _SHIFTS = 6

@@ -10,10 +10,11 @@ from lindley.arrays import Array
 from lindley.belief.particles import Belief
 from lindley.errors import OptionError
 from lindley.model.competing import member_columns
-from lindley.model.layout import Layout, aligned, plain, to_scale
+from lindley.model.layout import Layout, plain
 from lindley.model.model import Model
 from lindley.model.prior import Points
 from lindley.model.target import Target
+from lindley.model.text import aligned, to_scale
 from lindley.seeds import checked_seed, stream
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array, distinct_rows
-from lindley.compiled import across_cores, compiled, padded
+from lindley.compiled import across_cores, compiled, padded, widened
 from lindley.errors import LindleyError
 from lindley.model.experiment import Scorer
 
@@ -46,12 +46,13 @@ class RecordLikelihood:
         """The log likelihood of each row of `parameters`; NaN where the model is invalid."""
         if not self._buffers or not len(parameters):
             return np.zeros(len(parameters))
+        size = widened(_PARTICLES)
 
         def total(start: int) -> Any:
-            rows = padded(parameters[start : start + _PARTICLES], _PARTICLES)
+            rows = padded(parameters[start : start + size], size)
             return sum(_total(experiment, rows, *buffers) for experiment, *buffers in self._buffers)
 
-        chunks = across_cores(total, range(0, len(parameters), _PARTICLES))
+        chunks = across_cores(total, range(0, len(parameters), size))
         return np.concatenate(chunks)[: len(parameters)]
 
     def invalid(self, parameters: Array) -> LindleyError:

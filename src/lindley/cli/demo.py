@@ -12,8 +12,8 @@ from lindley import problems
 from lindley.arrays import Array
 from lindley.cli.terminal import Answer
 from lindley.errors import OptionError
-from lindley.model.layout import describe
 from lindley.model.model import Model
+from lindley.model.text import describe
 from lindley.report.rounds import Round, rounds_figure
 from lindley.simulation.truth import simulate
 from lindley.study.study import Study

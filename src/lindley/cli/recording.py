@@ -1,28 +1,23 @@
 """The commands that change the record."""
 
-import re
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lindley.cli.folder import Folder
 from lindley.cli.showing import add_summary
 from lindley.cli.terminal import Answer
-from lindley.errors import LindleyError, OptionError, SheetError
-from lindley.model.layout import Layout
-from lindley.model.outcomes import Failed
+from lindley.cli.words import parsed, without_id
+from lindley.errors import LindleyError, SheetError
 from lindley.sheets.identity import row_ids, typed_id
-from lindley.sheets.numerals import number
 from lindley.sheets.reading import read_sheet
 from lindley.study.record import Id, Observation, rows_of
 
 
 def tell(answer: Answer, folder: Folder, words: Sequence[str], id: str | None) -> None:
-    words, id = _without_id(words, id)
-    design, outcome = _parsed(folder, words, with_outcome=True)
+    words, id = without_id(words, id)
+    design, outcome = parsed(folder, words, with_outcome=True)
     stored = folder.study.tell(design, outcome, _id(folder, id))
     answer.add(f"Stored as observation {stored}.", "", id=stored, ids=[stored])
     _add_posterior(answer, folder)
@@ -88,8 +83,8 @@ def _end_those_under_way(folder: Folder, told: list[Observation]) -> None:
 
 
 def start(answer: Answer, folder: Folder, words: Sequence[str], id: str | None) -> None:
-    words, id = _without_id(words, id)
-    stored = folder.study.start(_parsed(folder, words, with_outcome=False)[0], _id(folder, id))
+    words, id = without_id(words, id)
+    stored = folder.study.start(parsed(folder, words, with_outcome=False)[0], _id(folder, id))
     answer.add(f"Experiment {stored} is under way. Tell its result with --id {stored}.", id=stored)
     folder.summarise()
 
@@ -98,7 +93,7 @@ def amend(answer: Answer, folder: Folder, id: str, words: Sequence[str]) -> None
     study, log = folder.study, folder.study.keeper.read()
     old = study.keeper.told(known := typed_id(id, log))
     (cells,) = rows_of(study.model, [old])
-    design, outcome = _parsed(folder, words, with_outcome=True, before=cells)
+    design, outcome = parsed(folder, words, with_outcome=True, before=cells)
     study.amend(known, outcome, design=design)
     answer.add(f"Observation {id} was {old}, and is now {log.told[known]}.", "", id=known)
     _add_posterior(answer, folder)
@@ -122,62 +117,3 @@ def _add_posterior(answer: Answer, folder: Folder) -> None:
 
 def _id(folder: Folder, text: str | None) -> Id | None:
     return None if text is None else typed_id(text, folder.study.keeper.read())
-
-
-def _without_id(words: Sequence[str], id: str | None) -> tuple[list[str], str | None]:
-    ids = [word.removeprefix("id=") for word in words if word.startswith("id=")]
-    return [word for word in words if not word.startswith("id=")], ids[-1] if ids else id
-
-
-def _parsed(
-    folder: Folder,
-    words: Sequence[str],
-    with_outcome: bool,
-    before: Mapping[str, Any] | None = None,
-) -> tuple[Any, Any]:
-    """A design and an outcome from words such as `time=1.3`, `y<0.5` or `times=1,2,3`.
-
-    What they leave out is taken from the cells `before`.
-    """
-    columns, values = folder.columns, dict[str, Any]()
-    layout = columns.designs.joined(columns.outcomes) if with_outcome else columns.designs
-    read, resized = partial(number, in_column=set(), in_sheet=set(), usual="."), dict[str, Any]()
-    for word in words:
-        match = re.fullmatch(r"(.+?)(?:=|(?=[<>]))(.*)", word, re.DOTALL)
-        if not match or match[1] not in {*layout.shapes, *layout.columns}:
-            raise OptionError(
-                f"{word!r} cannot be used. Write name=value, with the names {list(layout.shapes)}."
-            )
-        name, text = match.groups()
-        shape = layout.shapes.get(name, ())
-        names = Layout({name: shape}).columns
-        gaps = r"\s*[,;]\s*" + r"|\s+" * (not columns.is_label(name))
-        cells = re.split(gaps, re.sub(r"[\[\]]", "", text).strip()) if shape else [text]
-        try:
-            found = [columns.value(names[0], cell, read) for cell in cells]
-        except ValueError as error:
-            raise OptionError(f"{name}: {text!r} {error}.") from error
-        if folder.study.model.summary and name in columns.outcomes.shapes and len(shape) == 1:
-            resized[name] = found  # a raw outcome may have any length
-        elif len(found) not in (len(names), 1 if found[0] is Failed else 0):
-            raise OptionError(
-                f"{name} has {len(found)} values, and needs {len(names)}. Separate them with "
-                "commas."
-            )
-        if values.keys() & set(names):
-            raise OptionError(f"{name} is given twice. Give it once.")
-        values |= zip(names, found, strict=False)
-
-    if before and Failed not in values.values():
-        told = [name for name in layout.columns if name in before and name not in values]
-        values |= {name: columns.value(name, before[name], float) for name in told}
-    elif before:
-        values = {name: before[name] for name in columns.designs.columns} | values
-    if lacking := [name for name in columns.designs.columns if name not in values]:
-        raise OptionError(f"{', '.join(lacking[:8])} is not given. Add it, as in {lacking[0]}=1.")
-    outcome = columns.outcome(values)
-    if with_outcome and outcome is None:
-        raise OptionError(f"No outcome is given. Add one, as in {columns.outcomes.columns[0]}=41.")
-    if resized and outcome is not Failed:
-        outcome = outcome | resized if isinstance(outcome, dict) else resized["y"]
-    return columns.design(values), outcome

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lindley.cli.progress import progress
-from lindley.model.layout import aligned
+from lindley.model.text import aligned
 
 
 @dataclass

@@ -123,7 +123,7 @@ class ImportanceMeter(ProposalMeter):
         found = across_cores(
             lambda design: best_tactic(seed, situation.members[0], situation.density, design), tried
         )
-        self._tactics = {d.tobytes(): tactic for d, (tactic, _) in zip(tried, found, strict=True)}
+        self._tactics = {d.tobytes(): tactic for d, tactic in zip(tried, found, strict=True)}
 
     def proposal(self, member: int, design: Array) -> Proposal:
         tactic = self._tactics.get(design.tobytes()) or next(iter(self._tactics.values()))

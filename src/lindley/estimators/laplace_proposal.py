@@ -149,10 +149,8 @@ def _log_student(distances: Array, dimension: int, freedom: int) -> Array:
     return np.asarray(constant - power * np.log1p(distances / freedom))
 
 
-def best_tactic(
-    seed: int, experiment: Experiment, density: Density, design: Array
-) -> tuple[Tactic, float]:
-    """The cheapest whose bounds are close in a pilot, or else the closest; and their distance."""
+def best_tactic(seed: int, experiment: Experiment, density: Density, design: Array) -> Tactic:
+    """The cheapest whose bounds are close in a pilot, or else the closest."""
     rng = np.random.default_rng(seed)
     joint = joint_at(seed, experiment, density.familiar(rng, _PILOT_OUTER), design)
 
@@ -163,7 +161,7 @@ def best_tactic(
 
     best = Tactic(), gap(Tactic())
     if best[1] < _GOOD_ENOUGH:
-        return best
+        return best[0]
     suspects = _sharpeners(rng, Surface.of(experiment, density), density, design)
     loosened = [Tactic(1, suspects[: count + 1]) for count in range(len(suspects))]
     for tactic in [Tactic(8), *loosened, Tactic(32)]:
@@ -171,7 +169,7 @@ def best_tactic(
             best = tactic, found
         if best[1] < _GOOD_ENOUGH:
             break
-    return best
+    return best[0]
 
 
 def _sharpeners(

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.compiled import as_key, compiled, in_chunks, padded
+from lindley.compiled import as_key, compiled, in_chunks, padded, widened
 from lindley.errors import LindleyError
 from lindley.model.experiment import Experiment, Scorer
 from lindley.seeds import key_data
@@ -161,8 +161,8 @@ def sample_outcomes(
     return np.concatenate(parts, axis=1)
 
 
-def _chunk(particles: jax.Array, index: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_slice_in_dim(particles, index * CHUNK, CHUNK)
+def _chunk(particles: jax.Array, index: jax.Array, size: int = CHUNK) -> jax.Array:
+    return jax.lax.dynamic_slice_in_dim(particles, index * size, size)
 
 
 @compiled
@@ -176,14 +176,15 @@ def _sums(
     design_count: int,
     particle_count: int,
 ) -> Any:
-    chunks = -(-particle_count // CHUNK)
+    size = min(widened(CHUNK), len(particles))
+    chunks = -(-particle_count // size)
 
     def add(task: jax.Array, totals: jax.Array) -> jax.Array:
         design, chunk = jnp.divmod(task, chunks)
-        scores = scorer.score(outcomes[design], _chunk(particles, chunk), designs[design])
-        start = chunk * CHUNK
+        scores = scorer.score(outcomes[design], _chunk(particles, chunk, size), designs[design])
+        start = chunk * size
         theirs = None if owners is None else owners[design] - start
-        sums = _summed(scores, _chunk(terms, chunk), theirs, particle_count - start)
+        sums = _summed(scores, _chunk(terms, chunk, size), theirs, particle_count - start)
         return totals.at[:, design].set(
             jnp.vstack(PairSums.unpacked(totals[:, design]).merged(sums))
         )
@@ -197,15 +198,15 @@ def _summed(
     scores: jax.Array, terms: jax.Array, owners: jax.Array | None, real: jax.Array
 ) -> PairSums:
     """Only the first `real` particles count; the rest are padding."""
-    rows, own = jnp.arange(len(scores)), jnp.full(len(scores), -jnp.inf)
+    rows, own, size = jnp.arange(len(scores)), jnp.full(len(scores), -jnp.inf), scores.shape[1]
     if owners is not None:
-        here, places = (owners >= 0) & (owners < CHUNK), jnp.clip(owners, 0, CHUNK - 1)
+        here, places = (owners >= 0) & (owners < size), jnp.clip(owners, 0, size - 1)
         found = scores[rows, places]
         own = jnp.where(here, found, own)
         scores = scores.at[rows, places].set(jnp.where(here, -jnp.inf, found))
     # The branch also keeps XLA from working the table out again for each sum.
     others = jax.lax.cond(
-        real < CHUNK, lambda: jnp.where(jnp.arange(CHUNK) < real, scores, -jnp.inf), lambda: scores
+        real < size, lambda: jnp.where(jnp.arange(size) < real, scores, -jnp.inf), lambda: scores
     )
     peak = jnp.maximum(others.max(axis=1), _LOWEST)
     # Large terms have cancelled by now, so single precision is enough, and twice as fast.

@@ -1,1 +1,1 @@
-"""Whole studies against simulated truths: comparison and calibration."""
+"""Whole studies against simulated truths: scores, calibration and reinforcement learning."""

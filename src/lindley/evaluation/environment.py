@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from lindley.errors import OptionError
+from lindley.errors import OptionError, counted
 from lindley.model.model import Model
-from lindley.study.options import Options, counted
+from lindley.study.options import Options
 from lindley.surrogates import Pointwise
 
 

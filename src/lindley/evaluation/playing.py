@@ -11,7 +11,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.belief.posterior import moments
-from lindley.errors import LindleyWarning, OptionError
+from lindley.errors import LindleyWarning, OptionError, counted
 from lindley.evaluation import scoring
 from lindley.evaluation.game import Game
 from lindley.evaluation.results import Evaluation
@@ -20,7 +20,7 @@ from lindley.policies.policy import Policy
 from lindley.seeds import stream
 from lindley.study.exact import Exact
 from lindley.study.goal import TimeIsUp
-from lindley.study.options import Options, counted
+from lindley.study.options import Options
 from lindley.surrogates import Pointwise
 
 logger = logging.getLogger("lindley")

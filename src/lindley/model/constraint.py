@@ -9,8 +9,8 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.errors import ModelError
 from lindley.model.functions import DesignFunction
-from lindley.model.layout import describe
 from lindley.model.space import DesignSpace
+from lindley.model.text import describe
 from lindley.seeds import stream
 
 _ENOUGH_ANCHORS = 64

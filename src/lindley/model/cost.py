@@ -8,8 +8,9 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.errors import ModelError
 from lindley.model.functions import DesignFunction
-from lindley.model.layout import describe, numbers
+from lindley.model.layout import numbers
 from lindley.model.space import DesignSpace
+from lindley.model.text import describe
 
 
 class Cost:

@@ -6,8 +6,8 @@ from typing import Any
 
 from lindley.arrays import Array
 from lindley.errors import ModelError
-from lindley.model.layout import describe
 from lindley.model.space import DesignSpace
+from lindley.model.text import describe
 
 
 def named_arguments(

@@ -87,20 +87,6 @@ def plain(value: Any) -> Any:
     return array.item() if array.ndim == 0 else array
 
 
-def describe(named: Mapping[str, Any]) -> str:
-    """Values for a message, such as `rate=1.5, time=2`."""
-
-    def show(value: Any) -> str:
-        if isinstance(value, np.ndarray | np.number | float) and np.asarray(value).dtype != object:
-            formats: Any = {"float_kind": "{:.6g}".format}
-            return np.array2string(
-                np.asarray(value), threshold=12, separator=", ", formatter=formats
-            )
-        return repr(value.tolist() if isinstance(value, np.ndarray) else value)
-
-    return ", ".join(f"{name}={show(value)}" for name, value in named.items())
-
-
 def unmasked(value: Any) -> Array:
     """`value` as an array in which masked entries are NaN, and not the data under the mask."""
     return np.asarray(value.astype(float).filled(np.nan) if np.ma.is_masked(value) else value)
@@ -115,19 +101,3 @@ def numbers(value: Any) -> Array | None:
     except ValueError:
         return None
     return array.astype(float) if array.dtype.kind in "biuf" else None
-
-
-def to_scale(value: float, std: float) -> str:
-    """As many digits as give the standard deviation three."""
-    if std == 0 or value == 0:
-        return f"{value:g}"
-    digits = 3 + int(np.floor(np.log10(abs(value))) - np.floor(np.log10(std)))
-    return f"{value:#.{np.clip(digits, 2, 16)}g}".rstrip(".")
-
-
-def aligned(rows: list[list[str]]) -> list[str]:
-    """A table's lines, with its first column to the left and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
-    ]

@@ -18,10 +18,11 @@ from lindley.model import families
 from lindley.model.censoring import has_tails, is_divisible, marked_log_probability
 from lindley.model.distributions import draw, finite_values, is_pathwise, is_valid, log_probability
 from lindley.model.experiment import Chart, Experiment, agreed, product_support
-from lindley.model.layout import Layout, describe
+from lindley.model.layout import Layout
 from lindley.model.outcomes import Mark, named
 from lindley.model.process import History
 from lindley.model.space import DesignSpace
+from lindley.model.text import describe
 from lindley.model.traced import TracedFunction
 
 _FEWEST_FOR_PRODUCT = 4  # outcomes, from which a matrix product is the faster

@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 from scipy import special
 
 from lindley.arrays import Array, Shape
-from lindley.compiled import as_key, compiled, in_chunks
+from lindley.compiled import as_key, compiled, in_chunks, widened
 from lindley.errors import ModelError
 from lindley.model.layout import Layout, numbers
 from lindley.seeds import key_data
@@ -65,7 +65,7 @@ class NumPyroMarginals:
         return _finite(np.concatenate(chunks)[:count])
 
     def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
-        values, log_density = in_chunks(self._evaluate, _CHUNK // 4, coordinates)
+        values, log_density = in_chunks(self._evaluate, widened(_CHUNK // 4), coordinates)
         return values, log_density
 
     def values(self, coordinates: jax.Array) -> jax.Array:

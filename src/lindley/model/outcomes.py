@@ -101,6 +101,11 @@ def named(result: Any) -> Mapping[str, Any]:
     return result if isinstance(result, Mapping) else {"y": result}
 
 
+def unnamed(parts: Mapping[str, Any]) -> Any:
+    """The inverse of `named`."""
+    return parts["y"] if list(parts) == ["y"] else parts
+
+
 def as_outcome(result: Any) -> Outcome:
     """Named arrays from what a simulator returned or a user told. They may still hold NaN."""
     parts = named(result)

@@ -12,6 +12,7 @@ from lindley.arrays import Array
 from lindley.errors import LindleyError
 from lindley.model.experiment import Experiment, Several
 from lindley.model.layout import Layout
+from lindley.model.outcomes import unnamed
 
 MAX_LOOKS = 128
 
@@ -41,9 +42,7 @@ class History:
     def unpack(self, numbers: jax.Array) -> Past:
         looks = numbers[1:].reshape(MAX_LOOKS, -1)
         parts = self.outcomes.unpack(looks[:, 1:])
-        return Past(
-            looks[:, 0], parts["y"] if list(parts) == ["y"] else parts, numbers[0].astype(int)
-        )
+        return Past(looks[:, 0], unnamed(parts), numbers[0].astype(int))
 
 
 @final

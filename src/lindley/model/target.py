@@ -11,8 +11,9 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.errors import OptionError
 from lindley.model.functions import named_arguments
-from lindley.model.layout import Layout, describe, numbers, plain
+from lindley.model.layout import Layout, numbers, plain
 from lindley.model.model import Model
+from lindley.model.text import describe
 from lindley.seeds import stream
 
 MAX_PREDICTIONS = 64

@@ -1,1 +1,1 @@
-"""Density networks, and the one training loop."""
+"""Density and critic networks, and the one training loop."""

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.model.layout import column_name, describe, to_scale
+from lindley.model.layout import column_name
+from lindley.model.text import describe, to_scale
 
 
 class Slice(NamedTuple):
@@ -92,10 +93,11 @@ def tables(summary: Mapping[str, Any], most_rows: int) -> dict[str, list[list[st
     for title, rows in ("Observations", summary["observations"]), ("Under way", summary["pending"]):
         if shown := rows[-most_rows:]:
             heading = list(dict.fromkeys(name for row in shown for name in row))
+            gain = list(shown[0])[-1] if title == "Observations" else None
             title += f" (the last {most_rows} of {len(rows):,})" * (len(rows) > most_rows)
             found[title] = [
                 heading,
-                *([_cell(name, row.get(name)) for name in heading] for row in shown),
+                *([_cell(row.get(name), name == gain) for name in heading] for row in shown),
             ]
     return found
 
@@ -110,7 +112,7 @@ def warnings_of(summary: Mapping[str, Any]) -> list[str]:
     return lines
 
 
-def _cell(name: str, value: Any) -> str:
+def _cell(value: Any, is_rough: bool) -> str:
     if isinstance(value, float):
-        return f"{value:.3g}" if name.endswith("gain") else f"{value:.10g}"
+        return f"{value:.3g}" if is_rough else f"{value:.10g}"
     return "" if value is None else str(value)

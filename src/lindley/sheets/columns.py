@@ -8,7 +8,7 @@ import numpy as np
 
 from lindley.model.layout import Layout, column_name, split_column
 from lindley.model.model import Model
-from lindley.model.outcomes import Above, Below, Failed
+from lindley.model.outcomes import Above, Below, Failed, unnamed
 from lindley.model.variables import Choice
 from lindley.sheets.numerals import tidied
 
@@ -78,7 +78,7 @@ class Columns:
         for part in parts.values() if self._may_be_shorter else ():
             while isinstance(part, list) and part and part[-1] is None:
                 part.pop()
-        return parts["y"] if list(parts) == ["y"] else parts
+        return unnamed(parts)
 
     def cells(self, design: Mapping[str, Any]) -> list[Any]:
         """The inverse of `design`."""

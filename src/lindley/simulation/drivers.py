@@ -13,7 +13,7 @@ from lindley.errors import SimulatorError
 from lindley.model.competing import member_columns
 from lindley.model.likelihood import Likelihood
 from lindley.model.model import Model
-from lindley.model.outcomes import named
+from lindley.model.outcomes import named, unnamed
 from lindley.model.traced import TracedFunction
 from lindley.model.variables import Choice
 from lindley.seeds import stream
@@ -71,7 +71,7 @@ def singly(results: Iterable[Any]) -> Iterator[Any]:
             continue
         for row in range(result.length):
             parts = {name: value[row] for name, value in result.results.items()}
-            yield parts["y"] if list(parts) == ["y"] else parts
+            yield unnamed(parts)
 
 
 def _competing(model: Model, batch: Batch) -> Iterator[Piece]:

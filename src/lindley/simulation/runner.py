@@ -8,9 +8,10 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import LindleyError, ModelError, OutcomeError, SimulatorError
-from lindley.model.layout import Layout, describe, numbers
+from lindley.model.layout import Layout, numbers
 from lindley.model.model import Model
 from lindley.model.outcomes import Failed, Outcome, as_outcome, flattened, named
+from lindley.model.text import describe
 from lindley.seeds import stream
 from lindley.simulation.drivers import Batch, Stacked, drive, in_order, singly
 from lindley.simulation.runs import Runs

@@ -12,7 +12,7 @@ from lindley.errors import DesignError, ModelError
 from lindley.model.experiment import Experiment
 from lindley.model.layout import numbers, plain
 from lindley.model.model import Model
-from lindley.model.outcomes import Failed, named
+from lindley.model.outcomes import Failed, named, unnamed
 from lindley.model.process import History
 from lindley.seeds import checked_seed, key_data, stream
 from lindley.simulation.runner import run_once
@@ -119,4 +119,4 @@ def _tidied(result: Any) -> Any:
     parts = {name: plain(value) for name, value in named(result).items()}
     if any(part is Failed or (np.ndim(part) == 0 and part != part) for part in parts.values()):
         return Failed
-    return parts["y"] if list(parts) == ["y"] else parts
+    return unnamed(parts)

@@ -4,7 +4,6 @@ import hashlib
 import logging
 import time
 from typing import NamedTuple
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -48,7 +47,7 @@ class _Batch(NamedTuple):
 def _loaded(store: Store, data: bytes) -> Runs:
     try:
         return archive.loads(data, _Batch).runs()
-    except (KeyError, ValueError, EOFError, BadZipFile) as error:
+    except archive.UNREADABLE as error:
         raise store.damaged("its simulator runs cannot be read") from error
 
 

@@ -105,7 +105,7 @@ def predictions(inference: Inference) -> list[Predicted]:
     if not isinstance(inference, Scored) or not len(inference.told_designs):
         return []
     rng = stream(inference.options.seed, "predictions")
-    draws, rows = inference.belief().resampled(rng, 512).values, list[Any]()
+    draws, rows = inference.belief().drawn(rng, 512), list[Any]()
     parts = inference.checkable()
     for experiment, designs, seen, indices in parts if inference.model.process else parts[:1]:
         if len(latest := designs[-_MOST_PREDICTED:]):

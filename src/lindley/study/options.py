@@ -8,7 +8,7 @@ from typing import Any
 
 from lindley import estimators
 from lindley.arrays import Array
-from lindley.errors import ModelError, OptionError
+from lindley.errors import ModelError, OptionError, counted, is_whole
 from lindley.estimators import needs
 from lindley.estimators.method import Method
 from lindley.estimators.utility import MAX_PARAMETERS, Precision, Utility, Variance
@@ -184,7 +184,7 @@ def _policy(model: Model, given: Any) -> Policy:
 
 
 def _executor(given: Any) -> Any:
-    if _is_whole(given):
+    if is_whole(given):
         return counted("executor", given, 1, 1024)
     if given is not None and (isinstance(given, type) or not hasattr(given, "submit")):
         raise OptionError(
@@ -204,14 +204,6 @@ def _predictions(model: Model, prediction: Prediction) -> Array:
     return rows
 
 
-def counted(option: str, value: Any, least: int, most: int) -> int:
-    if not (_is_whole(value) and least <= value <= most):
-        raise OptionError(
-            f"{option}={value!r} cannot be used. Give a whole number from {least} to {most:,}."
-        )
-    return int(value)
-
-
 def _named(option: str, given: Any, known: Mapping[str, Any]) -> Any:
     if not isinstance(given, str) or given not in known:
         raise OptionError(f"{option}={given!r} is not known. Use one of {list(known)}.")
@@ -227,7 +219,3 @@ def _method(option: str, given: Any, named: Mapping[str, Callable[[], Any]], kin
     raise OptionError(
         f"{option}={given!r} is not known. Use one of {names}, or a configured object."
     )
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0

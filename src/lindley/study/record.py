@@ -10,9 +10,19 @@ import numpy as np
 
 from lindley.arrays import Array, Shape
 from lindley.errors import OutcomeError
-from lindley.model.layout import Layout, column_name, describe, unmasked
-from lindley.model.outcomes import Above, Below, Failed, as_outcome, is_marked, marked_row, named
+from lindley.model.layout import Layout, column_name, unmasked
+from lindley.model.outcomes import (
+    Above,
+    Below,
+    Failed,
+    as_outcome,
+    is_marked,
+    marked_row,
+    named,
+    unnamed,
+)
 from lindley.model.space import unstacked
+from lindley.model.text import describe
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,9 +91,7 @@ class Observation:
         results = []
         for outcome in self.outcomes:
             parts = {name: _restored(value) for name, value in (outcome or {}).items()}
-            results.append(
-                Failed if outcome is None else parts["y"] if list(parts) == ["y"] else parts
-            )
+            results.append(Failed if outcome is None else unnamed(parts))
         return results
 
     def __str__(self) -> str:

@@ -10,14 +10,14 @@ import numpy as np
 
 from lindley import archive
 from lindley.arrays import Array
-from lindley.errors import OptionError, StoreError
+from lindley.errors import OptionError, StoreError, counted
 from lindley.model.model import Model
 from lindley.policies import files
 from lindley.policies.policy import Policy
 from lindley.policies.senses import Positions, Scale
 from lindley.policies.training import STRIDE, Progress, Trainer
 from lindley.seeds import stream
-from lindley.study.options import Options, counted
+from lindley.study.options import Options
 from lindley.study.rehearsal import rehearsal
 from lindley.study.stopping import positive
 from lindley.study.store import Store

@@ -39,7 +39,7 @@ class Members(NamedTuple):
 class Scored(Inference):
     @abstractmethod
     def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
-        """Of the single experiments taken in. There is at least one."""
+        """Of the single experiments taken in."""
 
     def output_names(self) -> list[str]:
         """Of the first columns of the outcomes that its experiments draw."""
@@ -74,7 +74,7 @@ class Scored(Inference):
             return found
         owners = [owner for each in record for owner in each.owners]
         found += misfit.edge_findings(rng, prior, belief.points.values, belief.weights)
-        draws = belief.resampled(rng, misfit.DRAWS).values
+        draws = belief.drawn(rng, misfit.DRAWS)
 
         def describe(index: int) -> str:
             return f"Observation {owners[index].id!r} ({owners[index]})"

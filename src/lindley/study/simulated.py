@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, final
 
@@ -14,23 +13,25 @@ from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import Widened, rebuild, update
 from lindley.diagnostics.finding import Finding
 from lindley.diagnostics.misfit import Checkable
-from lindley.diagnostics.simulator import crash_findings, crashes_near, fit_findings
+from lindley.diagnostics.simulator import crash_findings, fit_findings
 from lindley.diagnostics.surprise import surprising, why_implausible
 from lindley.errors import DesignError, SimulatorError
 from lindley.estimators import Auto, Estimate
 from lindley.estimators.targeted import Targeted
-from lindley.model.layout import Layout, describe
+from lindley.model.layout import Layout
 from lindley.model.model import Model
+from lindley.model.text import describe
 from lindley.search.sampling import spread
 from lindley.simulation.runner import PILOT
 from lindley.simulation.runs import Runs
 from lindley.study import allocation, masks
 from lindley.study.black_box import BlackBox
+from lindley.study.doubts import Fit, avoiding_crashes, under_surrogate
 from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.scored import Members, Scored
 from lindley.study.store import Store
-from lindley.surrogates import Ratio, Trained, neural, ratio
+from lindley.surrogates import Ratio, Trained, neural
 
 logger = logging.getLogger("lindley")
 
@@ -38,8 +39,6 @@ _PARTICLES = 4096
 _CACHE = "{}-1"  # the number goes up whenever `_Snapshot` changes shape
 _MOST_EXAMINED = 64  # rows of one long list, for outcomes that the simulator cannot give
 _ALWAYS_REFINED = 24  # rounds; after them, each time that the record has grown by an eighth
-
-Fit = neural.Fit | ratio.RatioFit
 
 
 class _Snapshot(NamedTuple):
@@ -123,7 +122,7 @@ class Simulated(Scored):
         return found + self._doubts(state) + state.surprises
 
     def objective(self, rng: np.random.Generator, copies: int) -> Callable[[Array, int], Array]:
-        return _avoiding_crashes(self.model, self.runs, super().objective(rng, copies))
+        return avoiding_crashes(self.model, self.runs, super().objective(rng, copies))
 
     def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
         singles = designs.reshape(-1, self.model.space.size)
@@ -197,7 +196,7 @@ class Simulated(Scored):
             situation = self._situation(Members(fit.members, fit.outputs).repeated(copies), belief)
             points = spread(rng, min(48 * space.size * copies, 256), space.size * copies)
             points = self.model.feasible.repaired(points)
-            objective = _avoiding_crashes(self.model, runs, ranker.objective(rng, situation))
+            objective = avoiding_crashes(self.model, runs, ranker.objective(rng, situation))
             values = objective(space.from_unit(points), 1 if space.size == 1 else 3).mean(axis=0)
             if self.model.cost:
                 values /= self.model.cost(space.from_unit(points))
@@ -306,20 +305,6 @@ class Simulated(Scored):
         return self._box.runs().layout or self.runs.layout or Layout({})
 
 
-def _avoiding_crashes(
-    model: Model, runs: Runs, objective: Callable[[Array, int], Array]
-) -> Callable[[Array, int], Array]:
-    """Where every run crashes the surrogate only guesses, so such designs are worth nothing."""
-
-    def values(designs: Array, repeats: int) -> Array:
-        unknown = crashes_near(model, runs, designs.reshape(-1, model.space.size))
-        return np.where(
-            unknown.reshape(len(designs), -1).any(axis=1), 0, objective(designs, repeats)
-        )
-
-    return values
-
-
 def _parts(state: _Snapshot, wanted: slice) -> list[Checkable]:
     """Of the rows wanted, those told whole, and then those of each mask."""
     marks = state.all_marks
@@ -330,22 +315,3 @@ def _parts(state: _Snapshot, wanted: slice) -> list[Checkable]:
         coded = fit.code.encode(mask.told(state.outcomes[rows]))
         parts.append(Checkable(fit.averaged, state.designs[rows], coded, rows))
     return parts
-
-
-def under_surrogate(
-    estimate: Estimate, name: str, fit: Fit, copies: int, runs: int, doubts: list[Finding]
-) -> Estimate:
-    """With the surrogate's own error added."""
-    own_error = np.hypot(fit.assessment.missed, fit.assessment.invented) * copies
-    if estimate.utility != "information":  # a nat is a factor of e squared in a variance
-        own_error *= 2 * estimate.value
-    return replace(
-        estimate,
-        stderr=np.hypot(estimate.stderr, own_error),
-        lower=None,  # they bound the surrogate's EIG, not the simulator's
-        upper=None,
-        bias="either",
-        method=f"{name}, {estimate.method}",
-        simulations=runs,
-        notes=(*estimate.notes, *fit.notes, *(finding.message for finding in doubts)),
-    )

@@ -138,9 +138,9 @@ class Store:
         with self._explained():
             return self._connection.execute(query, values).fetchall()
 
-    def _write(self, statement: str, *values: object) -> int:
+    def _write(self, statement: str, *values: object) -> None:
         with self._explained():
-            return self._connection.execute(statement, values).rowcount
+            self._connection.execute(statement, values)
 
     def _is_blank(self) -> bool:
         return not self._rows("SELECT 1 FROM sqlite_master LIMIT 1")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, final
 
 from lindley.belief.posterior import Posterior
 from lindley.diagnostics.finding import Finding
-from lindley.errors import OptionError
+from lindley.errors import OptionError, counted
 from lindley.estimators import Estimate, Estimator
 from lindley.model.model import Model
 from lindley.policies.policy import Policy
@@ -18,7 +18,7 @@ from lindley.search import Search
 from lindley.study import explaining, planning
 from lindley.study.goal import TimeIsUp
 from lindley.study.keeper import Keeper, Told
-from lindley.study.options import MAX_TOGETHER, Options, counted
+from lindley.study.options import MAX_TOGETHER, Options
 from lindley.study.planning import Plan, Suggestion
 from lindley.study.record import Id, table
 from lindley.study.stopping import is_precise, positive

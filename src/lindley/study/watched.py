@@ -25,11 +25,11 @@ from lindley.simulation.runner import run
 from lindley.simulation.runs import Runs
 from lindley.study import allocation
 from lindley.study.black_box import BlackBox
+from lindley.study.doubts import under_surrogate
 from lindley.study.exact import check_whole_looks
 from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.scored import Members, Scored
-from lindley.study.simulated import under_surrogate
 from lindley.study.store import Store
 from lindley.surrogates.neural import Fit, Neural
 

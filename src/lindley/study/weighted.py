@@ -154,7 +154,7 @@ class Weighted(Inference):
             zip(designs, outcomes, strict=True), len(state.designs)
         ):
             belief = self._healthy(belief, told)
-            marginal = belief.resampled(rng, self._surrogate.simulations).values
+            marginal = belief.drawn(rng, self._surrogate.simulations)
             table, _, sample = self._fitted(
                 int(rng.integers(2**63)), belief.points.values, marginal, design
             )
@@ -178,8 +178,8 @@ class Weighted(Inference):
     ) -> tuple[Array, Array, list[dict[str, object]]]:
         """Values and merits (groups, designs), each from a share of the particles; and details."""
         belief = self._healthy(self._state.belief, len(self.told_designs))
-        particles = belief.resampled(rng, len(belief)).values
-        marginal = belief.resampled(rng, self._surrogate.simulations).values
+        particles = belief.drawn(rng, len(belief))
+        marginal = belief.drawn(rng, self._surrogate.simulations)
         seed, figures, details = int(rng.integers(2**63)), [], []
         for design in designs:
             table, fresh, _ = self._fitted(seed, particles, marginal, design)

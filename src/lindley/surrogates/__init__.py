@@ -3,7 +3,7 @@
 from lindley.surrogates.abc import ABC
 from lindley.surrogates.lfire import LFIRE
 from lindley.surrogates.neural import Neural
-from lindley.surrogates.pointwise import Pointwise
+from lindley.surrogates.pointwise import Linear, Pointwise, Table
 from lindley.surrogates.ratio import Ratio
 from lindley.surrogates.synthetic import Synthetic
 
@@ -12,4 +12,15 @@ Trained = Neural | Ratio
 
 Surrogate = Trained | Pointwise
 
-__all__ = ["ABC", "LFIRE", "Neural", "Pointwise", "Ratio", "Surrogate", "Synthetic", "Trained"]
+__all__ = [
+    "ABC",
+    "LFIRE",
+    "Linear",
+    "Neural",
+    "Pointwise",
+    "Ratio",
+    "Surrogate",
+    "Synthetic",
+    "Table",
+    "Trained",
+]

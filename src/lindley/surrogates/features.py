@@ -9,7 +9,9 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import OptionError
-from lindley.model.layout import describe, plain
+from lindley.model.layout import plain
+from lindley.model.outcomes import unnamed
+from lindley.model.text import describe
 from lindley.surrogates.pointwise import Sample, Standardiser
 
 MAX_FEATURES = 40
@@ -78,21 +80,17 @@ class Custom:
         parts = {
             name: np.moveaxis(part, 0, -1) for name, part in self._layout.split(outcomes).items()
         }
-        return _numbers(self._function(_whole(parts))).reshape(-1, len(outcomes)).T
+        return _numbers(self._function(unnamed(parts))).reshape(-1, len(outcomes)).T
 
     def _call(self, outcome: Array) -> Any:
         parts = {name: plain(part) for name, part in self._layout.split(outcome).items()}
         try:
-            return self._function(_whole(parts))
+            return self._function(unnamed(parts))
         except Exception as error:
             raise OptionError(
                 f"LFIRE's features raised {type(error).__name__}: {error}, at {describe(parts)}. "
                 "Give a function of one outcome that returns a list or a dict of numbers."
             ) from error
-
-
-def _whole(parts: dict[str, Any]) -> Any:
-    return parts["y"] if list(parts) == ["y"] else parts
 
 
 def _numbers(result: Any) -> Array:

@@ -7,7 +7,7 @@ from typing import final
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.errors import OptionError, check_count
+from lindley.errors import check_count, check_positive
 from lindley.model.space import DesignSpace
 from lindley.networks.density import MixtureNetwork
 from lindley.networks.training import Schedule
@@ -69,8 +69,7 @@ class Neural:
         check_count(self, "members", 2, FOLDS)
         check_count(self, "components", 1, 64)
         check_count(self, "width", 4, 1024)
-        if not self.training > 0:
-            raise OptionError(f"Neural has training={self.training}. Give a positive multiplier.")
+        check_positive(self, "training")
 
     def fit(
         self,

@@ -10,7 +10,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.compiled import across_cores, in_chunks
-from lindley.errors import OptionError, check_count
+from lindley.errors import check_count, check_positive
 from lindley.model.experiment import Experiment
 from lindley.model.space import DesignSpace
 from lindley.networks.critic import Critic, Guess, Tower, apply, factors, two_way_loss
@@ -111,8 +111,7 @@ class Ratio:
 
     def __post_init__(self) -> None:
         check_count(self, "members", 2, FOLDS)
-        if not self.training > 0:
-            raise OptionError(f"Ratio has training={self.training}. Give a positive multiplier.")
+        check_positive(self, "training")
 
     def fit(
         self, rng: np.random.Generator, runs: Runs, space: DesignSpace, focus: int, earlier: object
