@@ -7,6 +7,7 @@ from pathlib import Path
 import lindley as ly
 from lindley.policies.policy import Rollout
 
+INTERNAL = {"check_suits", "next_row", "tell_row"}
 PAGE = Path(__file__).with_name("api.md")
 
 
@@ -30,7 +31,11 @@ def entry(name, thing, level):
 def members(kind):
     for name, thing in vars(kind).items():
         thing = getattr(thing, "__func__", thing)
-        if not name.startswith("_") and (inspect.isfunction(thing) or isinstance(thing, property)):
+        if (
+            name[0] != "_"
+            and name not in INTERNAL
+            and (inspect.isfunction(thing) or isinstance(thing, property))
+        ):
             yield from entry(f"{kind.__name__}.{name}", thing, "####")
 
 

@@ -157,6 +157,9 @@ def test_mistakes_with_policies_are_named_and_lose_nothing(policy, tmp_path):
             ly.Policy.load(tmp_path / "bad")
     with pytest.raises(ly.OptionError, match="Train one for this model"):
         ly.Study(ly.problems.death(), policy=policy)
+    other = ly.Model({"a": dist.Normal()}, MODEL.space.variables, simulator=lambda a, rng: [a, a])
+    with pytest.raises(ly.OptionError, match="Train one for this model"):
+        ly.Study(other, policy=policy).ask()
     with pytest.raises(ly.OptionError, match="repeat"):
         ly.train_policy(MODEL.repeat(2), 2)
 

@@ -214,6 +214,7 @@ def test_real_time_compiles_nothing_once_warm_and_resumes_exactly(tmp_path, comp
     assert not compilations
     mean, std = study.posterior.mean(), study.posterior.std()
     assert abs(mean["x0"] - 2.7) < 4 * std["x0"] < 4 * 0.006
+    assert len(ly.Study(model, tmp_path / "s.db").posterior.weights) == 8192  # a look at leisure
     resumed = ly.Study(model, tmp_path / "s.db", effort="realtime")
     assert (resumed.ask(), resumed.posterior.mean()) == (study.ask(), mean)
 

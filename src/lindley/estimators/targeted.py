@@ -1,5 +1,6 @@
 """Information about a target: that about all parameters, less what is left given the target."""
 
+from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import final
@@ -14,6 +15,7 @@ from lindley.estimators.protocol import Estimator, Situation
 from lindley.model.target import Target
 
 _VALUES = 32  # of the target, for an estimator that is run at each
+_KEPT = 89  # values of the target, whose draws a search uses in turn
 _SEARCH_REPEATS = 13  # at the least, whenever a search scores designs
 
 
@@ -52,7 +54,7 @@ class Targeted:
 
         left: Callable[[Array, int], Array] = one_by_one
         if isinstance(self.estimator, Auto):
-            left = self.estimator.objective(rng, _each_its_own(situation, conditioner))
+            left = self.estimator.objective(rng, _each_its_own(situation, conditioner, _KEPT))
 
         def values(designs: Array, repeats: int) -> Array:
             # The difference may be small beside either term, so few repeats are each made longer.
@@ -63,9 +65,16 @@ class Targeted:
         return values
 
 
-def _each_its_own(situation: Situation, conditioner: Conditioner) -> Situation:
+def _each_its_own(situation: Situation, conditioner: Conditioner, kept: int = 0) -> Situation:
+    """Conditioning costs far more than scoring, so samples of each size may be `kept` for reuse."""
+    samples: dict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=kept))
+
     def draw(rng: np.random.Generator, count: int) -> Array:
-        return conditioner.given_a_draw()(rng, count)
+        earlier = samples[count]
+        is_full = kept and len(earlier) == kept
+        sample = rng.permutation(earlier[0]) if is_full else conditioner.given_a_draw()(rng, count)
+        earlier.append(sample)
+        return sample
 
     return replace(situation, draw=draw, resample=draw, largest_draw=conditioner.most)
 

@@ -32,4 +32,6 @@ def environment(model: Model, horizon: int, **options: Any) -> Any:
             "The reward is the information about all parameters, by a likelihood or a trained "
             "surrogate. Leave out surrogate=, and leave out target= or make it 'all'."
         )
+    if model.process and model.copies:
+        raise OptionError("An action is one look at a process. Leave out repeat().")
     return Episodes(model, resolved, counted("horizon", horizon, 1, 10_000))

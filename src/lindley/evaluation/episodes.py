@@ -10,7 +10,7 @@ from lindley.errors import DesignError
 from lindley.evaluation.game import Game
 from lindley.model.layout import numbers
 from lindley.model.model import Model
-from lindley.model.outcomes import flattened
+from lindley.model.outcomes import as_outcome, flattened
 from lindley.simulation.runner import features
 from lindley.study.goal import TimeIsUp, feasible_after
 from lindley.study.options import Options
@@ -46,20 +46,18 @@ class Episodes(gymnasium.Env[Array, Array]):
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         """A barred action stands for the nearest allowed one. The info holds its `design`."""
         game, model, space, given = self._game, self._model, self._model.space, numbers(action)
-        if game is None or len(game.record) == self._horizon:
+        if game is None:
             raise DesignError("No episode is under way. Call reset() first.")
         if given is None or given.shape != self.action_space.shape or not np.isfinite(given).all():
             raise DesignError(
                 f"The action is {action!r}. Give numbers of shape {self.action_space.shape}."
             )
-        try:
-            rows = space.from_unit(feasible_after(model, game.rows).repaired((given[None] + 1) / 2))
-        except TimeIsUp:
-            return self._seen.copy(), 0.0, True, False, {}
-        game.observe(rows)
+        game.observe(
+            space.from_unit(feasible_after(model, game.rows).repaired((given[None] + 1) / 2))
+        )
         rows = game.rows[-model.copy_count :]
         pairs = zip(game.record[-1].results(), rows, strict=True)
-        outcomes = np.hstack([flattened(features(model, *pair), self._layout) for pair in pairs])
+        outcomes = np.hstack([self._flat(*pair) for pair in pairs])
         self._seen[len(game.record) - 1] = np.hstack(
             [
                 -1 if np.isnan(outcomes).any() else 1,
@@ -69,6 +67,11 @@ class Episodes(gymnasium.Env[Array, Array]):
         )
         before, self._information = self._information, game.information()
         is_over = len(game.record) == self._horizon
+        try:
+            feasible_after(model, game.rows)
+        except TimeIsUp:
+            is_over = True
+        self._game = None if is_over else game
         return (
             self._seen.copy(),
             self._information - before,
@@ -76,6 +79,12 @@ class Episodes(gymnasium.Env[Array, Array]):
             False,
             {"design": model.decode_design(rows)},
         )
+
+    def _flat(self, result: Any, design: Array) -> Array:
+        seen = (
+            features(self._model, result, design) if self._options.surrogate else as_outcome(result)
+        )
+        return flattened(seen, self._layout)
 
     def _new_game(self, rng: np.random.Generator) -> Game:
         return Game(self._model, self._options, self._model.prior.draw(rng, 1).values[0], rng)

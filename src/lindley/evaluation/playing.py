@@ -117,6 +117,8 @@ def _plan(model: Model, options: Options, strategy: Any) -> str | Array:
 def _contrasts(model: Model, given: Any, posteriors: bool) -> int:
     if given is None and posteriors:
         return 0
+    if given is None:
+        raise OptionError("posteriors=False leaves only the bounds. Add contrasts=, such as 10**5.")
     if model.likelihood is None:
         raise OptionError(
             "Sequential PCE and NMC need a likelihood, and the model has none. Leave out "

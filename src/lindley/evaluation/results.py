@@ -7,6 +7,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.diagnostics.finding import Finding
+from lindley.errors import OptionError
 from lindley.estimators import Estimate
 from lindley.model.layout import Layout
 
@@ -39,6 +40,10 @@ class Evaluation:
 
     def rounds_saved(self, other: "Evaluation") -> float:
         """How many rounds sooner this gains what `other` gains in all; negative if it is later."""
+        if not (len(self.information) and len(other.information)):
+            raise OptionError(
+                "rounds_saved() needs each round's total. Leave out posteriors=False."
+            )
         if self.information[-1] < other.information[-1]:
             return -other.rounds_saved(self)
         reached = np.maximum.accumulate(np.append(0, self.information))

@@ -62,7 +62,7 @@ def read_description(text: str) -> tuple[DesignSpace, Layout]:
 
 def read(path: str | os.PathLike[str]) -> Contents:
     try:
-        data = Path(path).expanduser().read_bytes()
+        data = _place(path).read_bytes()
         kind, version = archive.loads(data, tuple[str, int])
         if kind != _KIND:
             raise ValueError(kind)
@@ -80,8 +80,14 @@ def read(path: str | os.PathLike[str]) -> Contents:
         ) from error
 
 
+def _place(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise StoreError(f"The policy's path is {path!r}. Give a file name.")
+    return Path(path).expanduser()
+
+
 def check_replaceable(path: str | os.PathLike[str]) -> None:
-    if not (place := Path(path).expanduser()).parent.is_dir():
+    if not (place := _place(path)).parent.is_dir():
         raise StoreError(f"The folder {place.parent} does not exist. Make it, or choose another.")
     if place.exists():
         try:
@@ -95,7 +101,7 @@ def check_replaceable(path: str | os.PathLike[str]) -> None:
 
 def write(path: str | os.PathLike[str], contents: Contents) -> None:
     check_replaceable(path)
-    place = Path(path).expanduser()
+    place = _place(path)
     draft = place.with_name(f"{place.name}.{os.getpid()}.part")
     try:
         draft.write_bytes(archive.dumps((_KIND, FORMAT_VERSION, contents)))

@@ -8,6 +8,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import DesignError, OptionError
+from lindley.model.layout import Layout
 from lindley.model.model import Model
 from lindley.model.outcomes import Mark, marked_row
 from lindley.policies import files
@@ -43,15 +44,16 @@ class Policy:
         """A study that only decides: it needs no model, and keeps no record and no posterior."""
         return Rollout(self)
 
-    def check_suits(self, model: Model) -> None:
+    def check_suits(self, model: Model, outcomes: Layout | None = None) -> None:
+        """Refuse a model for which it was not trained. A simulator's `outcomes` are known late."""
         same = files.description(model.space, self.outcomes) == self.contents.description
-        if model.likelihood and not model.summary:
-            same &= dict(model.outcomes.shapes) == dict(self.outcomes.shapes)
-        if not same or model.copies or model.process or model.feasible.is_constrained:
+        if outcomes or (model.likelihood and not model.summary):
+            same &= dict((outcomes or model.outcomes).shapes) == dict(self.outcomes.shapes)
+        if not same or model.copies or model.process or model.cost or model.feasible.is_constrained:
             raise OptionError(
-                f"The policy is for single experiments with the design {self.space.variables}, no "
-                f"constraint and the outcomes {dict(self.outcomes.shapes)}, but the model is "
-                f"{model}. Train one for this model."
+                f"The policy is for single experiments with the design {self.space.variables}, the "
+                f"outcomes {dict(self.outcomes.shapes)} and no constraint or cost, which {model} "
+                "does not match. Train one for this model."
             )
 
     def __repr__(self) -> str:

@@ -60,6 +60,7 @@ class Exact(Scored):
         super().__init__(model, options, store)
         self.experiment, self._layout = likelihood, model.outcomes
         self._history = History(model.outcomes) if model.process else None
+        self._name = f"{_CACHE} work={options.work}"  # each effort has its own particles
         self._care = BRISK if options.work < 1 else CAREFUL
         self._present: _Snapshot | None = None
         blank = np.empty((0, model.outcomes.size))
@@ -76,7 +77,7 @@ class Exact(Scored):
                 vetted = observation, *self._after(observation)
             _, self._present, self._told = vetted
             if self._store and self._is_worth_saving(before, observation):
-                self._save(_CACHE, self._present)
+                self._save(self._name, self._present)
 
     def _is_worth_saving(self, before: _Snapshot, observation: Observation) -> bool:
         """Reweighting is quick to replay. In real time so are moves, and saving is slow."""
@@ -95,6 +96,8 @@ class Exact(Scored):
 
     def prepare(self) -> None:
         blank = _Rows(*(np.zeros((1, *field.shape[1:])) for field in self._told))
+        middle = self.model.feasible.repaired(np.full((1, self.model.space.size), 0.5))
+        blank.designs[:, : middle.size] = self.model.space.from_unit(middle)
         self._likelihood(blank)(self.belief().points.values[:1])
 
     def belief(self) -> Belief:
@@ -215,7 +218,7 @@ class Exact(Scored):
 
     def _restore(self, record: Sequence[Observation]) -> None:
         """The saved particles, if the model still gives them the values and densities it did."""
-        saved = self._cached(_CACHE, _Snapshot)
+        saved = self._cached(self._name, _Snapshot)
         if not self._store or saved is None or not 0 < saved.taken <= len(record):
             return
         rows = self._with(self._told, Observation.together(record[: saved.taken]))
@@ -231,7 +234,7 @@ class Exact(Scored):
             ):
                 self._present, self._told = saved, rows
                 return
-        self._store.forget(self._cache_name(_CACHE))
+        self._store.forget(self._cache_name(self._name))
         self._notice_change()
 
 

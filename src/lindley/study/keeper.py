@@ -55,6 +55,8 @@ class Keeper:
         """The policy's, within its horizon and with nothing under way. Otherwise a search's."""
         log = self.read()
         if self._follower and not log.pending:
+            if self._options.policy and self._model.likelihood is None and not log.told:
+                self._options.policy.check_suits(self._model, self._inference.layout())
             row = self._follower.next_row(list(log.told.values()))
             if row is not None:
                 return planning.Suggestion(row[None], 0)
@@ -175,7 +177,7 @@ class Keeper:
                 return new
 
     def _take_in(self, stored: str) -> None:
-        if self._follower:  # it needs no posterior, so that waits until it is wanted
+        if self._follower:  # it needs no posterior, so a surrogate is fitted only when wanted
             return
         try:
             self.inference()

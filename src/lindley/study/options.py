@@ -73,8 +73,11 @@ class Options:
         executor: Any = None,
         effort: Any = "standard",
         seed: Any = 0,
+        **unknown: Any,
     ) -> "Options":
         """Check what a user gave, and turn names into methods."""
+        if unknown:
+            raise OptionError(f"{next(iter(unknown))}= is not an option. Use those of ly.Study.")
         if not isinstance(model, Model):
             raise OptionError(f"The model is {model!r}. Give an ly.Model.")
         if not model.prior.dimension:

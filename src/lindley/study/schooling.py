@@ -53,7 +53,7 @@ def train_policy(
     Args:
         model: With no `constraint`, `cost`, `process` or `repeat`.
         horizon: The number of experiments in a study.
-        steps: Of training, each on 64 simulated studies. By default 4,000.
+        steps: Of training, each on 64 simulated studies, rounded up to 25. By default 4,000.
         minutes: Train for this long in place of a number of steps. The result then varies.
         checkpoint: A file that keeps the training. An existing one resumes, up to the total given.
         target: As for `Study`, but no `Prediction`.
