@@ -12,7 +12,7 @@ from lindley.errors import LindleyWarning
 from lindley.estimators import sharp
 from lindley.estimators.averaging import FEWEST_PARTICLES, averaged, replicates, sufficient_sizes
 from lindley.estimators.estimate import Estimate
-from lindley.estimators.glimpse import glimpse, suits
+from lindley.estimators.glimpse import glimpse
 from lindley.estimators.importance import ImportanceMeter, Laplace
 from lindley.estimators.nested import PCE, Enumerate
 from lindley.estimators.pairs import CHUNK
@@ -87,7 +87,8 @@ class Auto:
 
         beyond: ImportanceMeter | None = None  # ranks designs above the particles' ceiling
 
-        is_quick = suits(situation.members[0]) and not (situation.utility or several)
+        is_cheap = situation.members[0].is_normalised and situation.members[0].cost == 1
+        is_quick = is_cheap and not (situation.utility or several)
 
         def values(designs: Array, repeats: int) -> Array:
             nonlocal size, situation, beyond, is_quick

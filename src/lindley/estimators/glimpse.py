@@ -30,15 +30,11 @@ class Size:
     stratified: bool
 
 
-USUAL, SMALLEST = Size(32, 256, 16, True), Size(16, 128, 8, False)
+USUAL = Size(32, 256, 16, True)
 
 
 Features = Callable[[Array], Array]
 """Of particles (m, p): centred columns, of which a design should explain the most variance."""
-
-
-def suits(experiment: Experiment) -> bool:
-    return experiment.is_normalised and experiment.cost == 1
 
 
 def glimpse(

@@ -8,7 +8,7 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.search.sampling import around
 
-MAX_DIMENSION = 8
+MAX_DIMENSION = 24
 
 
 class Effort(NamedTuple):
@@ -26,7 +26,7 @@ def track(
 ) -> Array:
     """The best point of the unit cube found near `landmarks` (the latest last), or anywhere.
 
-    `values(points, repeats)` gives the mean of so many noisy values at each point.
+    `values(points, repeats)` gives each point the mean of so many noisy values. NaN ends the search.
     """
     count, recent = effort.first, landmarks[-3:]
     # As a posterior shrinks, so do the steps between designs, and the peak with them.
@@ -38,6 +38,8 @@ def track(
     points = np.concatenate([recent, near, anywhere])
     merits = values(points, 1)
     for generation in range(1, effort.generations + 1):
+        if np.isnan(merits).any():
+            break
         parents = points[np.argsort(-merits, kind="stable")[: effort.brood // 5]]
         points = np.concatenate(
             [parents, _children(rng, parents, effort.brood - len(parents), finest)]

@@ -68,14 +68,16 @@ class Goal:
             return []
         fixed = self.pending.ravel()
 
-        def beside(whole: Criterion) -> Criterion:
+        def with_pending(whole: Criterion) -> Criterion:
             return Criterion(
-                lambda designs, repeats: whole.values(_beside(designs, fixed), repeats),
-                lambda designs: whole.gradients(_beside(designs, fixed))[:, : designs.shape[1]],
+                lambda designs, repeats: whole.values(beside(designs, fixed), repeats),
+                lambda designs: whole.gradients(beside(designs, fixed))[:, : designs.shape[1]],
                 whole.smooth,
             )
 
-        return [beside(each) for each in self.inference.criteria(rng, copies + len(self.pending))]
+        return [
+            with_pending(each) for each in self.inference.criteria(rng, copies + len(self.pending))
+        ]
 
     def is_rough(self, copies: int) -> bool:
         predicts = self.inference.options.predictions is not None
@@ -92,7 +94,7 @@ class Goal:
         return feasible_after(model, np.vstack([self.inference.told_designs, self.pending]))
 
     def _added(self, rng: np.random.Generator, designs: Array, fixed: Array) -> Estimate:
-        together = self.inference.estimate(rng, _beside(designs, fixed))
+        together = self.inference.estimate(rng, beside(designs, fixed))
         if not len(fixed) or self.inference.options.utility:  # a variance is what remains after all
             return together
         return together.less(self.inference.estimate(rng, fixed[None]))
@@ -111,14 +113,13 @@ class Goal:
         def values(designs: Array, repeats: int) -> Array:
             nonlocal order
             if len(fixed) == 1:
-                return np.asarray(together(_beside(designs, fixed[0]), repeats) - alone)
+                return np.asarray(together(beside(designs, fixed[0]), repeats) - alone)
             turns, order = (
                 np.resize(order, (repeats, min(len(fixed), 4))),
                 np.roll(order, -repeats * 4 - 1),
             )
             each = [
-                together(_beside(designs, fixed[turn]), 1)[0] - alone[turn]
-                for turn in turns.ravel()
+                together(beside(designs, fixed[turn]), 1)[0] - alone[turn] for turn in turns.ravel()
             ]
             return np.asarray(np.reshape(each, (*turns.shape, -1)).mean(axis=1))
 
@@ -156,5 +157,5 @@ def check_order(model: Model, told: Array, designs: Array) -> None:
         )
 
 
-def _beside(designs: Array, fixed: Array) -> Array:
+def beside(designs: Array, fixed: Array) -> Array:
     return np.hstack([designs, np.tile(fixed, (len(designs), 1))])

@@ -113,19 +113,21 @@ def suggest(goal: Goal, count: int) -> Suggestion:
 def prepare(goal: Goal) -> None:
     """Compile what later rounds need, so that only the first pays for it."""
     goal.inference.prepare()
-    if hurry.applies(goal):
-        hurry.hurried(stream(0, "prepare"), goal, only_once=True)
+    hurry.prepare(stream(0, "prepare"), goal)
+
+
+def advise(goal: Goal, count: int) -> Suggestion:
+    """As `suggest`, within a study, where a shorter search often serves."""
+    inference = goal.inference
+    rng = stream(inference.options.seed, "ask", len(inference.told_designs))
+    if found := hurry.hurried(rng, goal, count * inference.model.copy_count):
+        return Suggestion(found[0].reshape(count, -1), found[1])
+    return suggest(goal, count)
 
 
 def look_ahead(goal: Goal, remaining: int) -> Suggestion:
     """Plan all remaining experiments, and put first the one that alone would teach most."""
-    inference, told = goal.inference, goal.inference.told_designs
-    # A first design is placed with all care, as long as few dimensions make that quick.
-    if remaining == 1 and (len(told) or told.shape[1] > 2) and hurry.applies(goal):
-        rng = stream(inference.options.seed, "ask", len(told))
-        if found := hurry.hurried(rng, goal):
-            return Suggestion(*found)
-    designs, evaluations = suggest(goal, remaining)
+    (designs, evaluations), inference = advise(goal, remaining), goal.inference
     if remaining > 1 and not inference.model.process:
         rng = stream(inference.options.seed, "order", len(inference.told_designs))
         alone = goal.objective(rng, inference.model.copy_count)(designs, 8).mean(axis=0)

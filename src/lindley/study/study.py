@@ -107,7 +107,7 @@ class Study:
         """`n` designs chosen together, to run before seeing any of their outcomes."""
         count = counted("n", n, 1, MAX_TOGETHER)
         return list(
-            map(self.model.decode_design, planning.suggest(self.keeper.goal(), count).designs)
+            map(self.model.decode_design, planning.advise(self.keeper.goal(), count).designs)
         )
 
     def plan(self) -> Plan:
