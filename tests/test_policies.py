@@ -98,7 +98,7 @@ def test_yes_or_no_answers_teach_a_policy_to_bisect_among_whole_numbers():
 
 def test_a_black_box_trains_through_its_surrogate(tmp_path):
     model = ly.problems.death(black_box=True)
-    ly.train_policy(model, 1, steps=400, budget=3000).save(tmp_path / "death.npz")
+    ly.train_policy(model, 1, budget=3000).save(tmp_path / "death.npz")
     study = ly.Study(model, policy=tmp_path / "death.npz")
     assert ly.eig(ly.problems.death(), study.ask()).value > 1.3  # the best is 1.356
 

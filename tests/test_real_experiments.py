@@ -430,3 +430,17 @@ def test_calibration_notices_a_likelihood_that_the_simulator_contradicts():
     found = ly.evaluate(model, "random", 1, 60, effort="realtime")
     assert [finding.code for finding in found.check()] == ["miscalibrated"]
     assert found.coverage()["theta"] < 0.7
+
+
+def test_seen_at_least_once_can_be_told_by_a_bare_value():
+    model = ly.Model(
+        {"absent": dist.Uniform()},
+        {"visits": ly.Integer(1, 6)},
+        likelihood=lambda absent, visits: {
+            "seen": dist.ZeroInflatedDistribution(dist.Binomial(visits, 0.3), gate=absent)
+        },
+    )
+    study = ly.Study(model)
+    study.tell({"visits": 3}, ly.Above(0))
+    assert list(study.observations) == ["id", "visits", "seen"]
+    assert study.posterior.mean()["absent"] == pytest.approx(1 / 3, abs=0.012)  # Beta(1, 2)

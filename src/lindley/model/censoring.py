@@ -114,6 +114,9 @@ def _log_tail(law: Any, limit: Any, side: Any) -> Any:
 
 
 def _count_tail(law: Any, last: jax.Array, side: int) -> Any:
+    if isinstance(law, dist.discrete.ZeroInflatedProbs):
+        rest = _count_tail(unwrapped(law.base_dist), last, side)
+        return (1 - law.gate) * rest + law.gate * (side < 0)
     if isinstance(law, dist.Poisson):
         return (special.gammainc if side > 0 else special.gammaincc)(last + 1, law.rate)
     if isinstance(law, dist.GammaPoisson):

@@ -57,7 +57,9 @@ class Policy:
             )
 
     def __repr__(self) -> str:
-        return f"Policy(horizon={self.horizon}, design={self.space.variables})"
+        return (
+            f"Policy(horizon={self.horizon}, steps={self.steps}, design={[*self.space.variables]})"
+        )
 
 
 @final

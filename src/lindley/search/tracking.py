@@ -26,7 +26,7 @@ def track(
 ) -> Array:
     """The best point of the unit cube found near `landmarks` (the latest last), or anywhere.
 
-    `values(points, repeats)` gives each point the mean of so many noisy values. NaN ends the search.
+    `values(points, repeats)` gives each point the mean of so many noisy values. NaN stops it.
     """
     count, recent = effort.first, landmarks[-3:]
     # As a posterior shrinks, so do the steps between designs, and the peak with them.

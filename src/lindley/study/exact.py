@@ -250,6 +250,7 @@ def check_whole_looks(marks: Array) -> None:
 def _impossible(observation: Observation) -> OutcomeError:
     return OutcomeError(
         f"The outcome {observation} is impossible under the likelihood, or as good as impossible, "
-        "given the prior and the earlier observations. Check the value and its units; if it is "
-        "right, widen the prior or allow for more noise."
+        "given the prior and the earlier observations. Check its value and units, and that the "
+        "design can give it; past a Censored limit, tell the limit. If it is right, widen the "
+        "prior or allow for more noise."
     ).about(observation.id)

@@ -9,6 +9,7 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.estimators import Estimate
 from lindley.model.model import Model
+from lindley.model.text import describe
 from lindley.search import Landscape
 from lindley.seeds import stream
 from lindley.study import hurry
@@ -43,6 +44,9 @@ class Plan:
     evaluations: int
     later: list[dict[str, Any]]
     cost: float | None = None
+
+    def __str__(self) -> str:
+        return f"{describe(self.design)}: {self.eig}"
 
 
 def inference_for(

@@ -65,6 +65,8 @@ class Observation:
         designs = [model.space.decode(row) for row in model.encode_design(design)]
         told = [] if outcome is UNDER_WAY else _unrepeated(outcome, model.copies)
         outcomes = [_plain(each) for each in told]
+        if len(names := list(model.outcomes.shapes)) == 1:  # a bare value can mean nothing else
+            outcomes = [{names[0]: y["y"]} if y and list(y) == ["y"] else y for y in outcomes]
         return Observation(
             id, *json.loads(json.dumps([designs, outcomes], default=np.ndarray.tolist))
         )
