@@ -138,7 +138,8 @@ def decisions():
 
 if __name__ == "__main__":
     run_parts(
-        hard=partial(greedy, "location", "ces"),
+        location=partial(greedy, "location"),
+        ces=partial(greedy, "ces"),
         easy=partial(greedy, "discounting", "pk"),
         death=death,
         rounds=rounds,

@@ -215,6 +215,7 @@ def test_importance_sampling_finds_a_mode_that_the_belief_has_lost():
     truth, rng = model.prior.at(np.array([[-1.0]])), np.random.default_rng(0)
     found = scoring.sampled(rng, model.prior, inference.likelihood(), half, truth, 10)
     assert found.log_evidence == pytest.approx(np.log(2 * stats.norm.pdf(1)), abs=0.03)
+    assert found.held == pytest.approx(0.495, abs=0.02)
 
 
 def test_the_environment_passes_its_checker_and_pays_in_nats():

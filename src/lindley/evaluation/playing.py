@@ -67,7 +67,7 @@ def evaluate(
         if contrasts and model.likelihood
         else None
     )
-    courses, records, studies, lost = [], [], [], 0
+    courses, records, studies = [], [], []
     for repeat, truth in enumerate(truths.values):
         logger.info(_PLAYING, repeat + 1, repeats, extra={"progress": (repeat, repeats)})
         game = Game(model, resolved, truth, stream(resolved.seed, "world", repeat))
@@ -81,8 +81,6 @@ def evaluate(
             studies.append(
                 scoring.sampled(game.rng, model.prior, records[-1], belief, true, contrasts)
             )
-            is_comparable = not (resolved.surrogate or resolved.outliers)
-            lost += is_comparable and studies[-1].log_evidence > belief.log_evidence + np.log(10)
     logger.info(_PLAYING, repeats, repeats, extra={"progress": (repeats, repeats)})
     found = (
         _averaged(model, resolved, courses)
@@ -91,7 +89,8 @@ def evaluate(
     )
     if studies:
         importance, lower = scoring.pooled(studies, contrasts)
-        found = replace(found, importance=importance, lower=lower, lost=int(lost))
+        lost = sum(bool(each.held < 0.5) for each in studies)
+        found = replace(found, importance=importance, lower=lower, lost=lost)
     if records and contrasts <= scoring.MAX_DRAWN:
         logger.info("Scoring the studies against %s contrasts", f"{contrasts:,}")
         rng = stream(resolved.seed, "contrasts")

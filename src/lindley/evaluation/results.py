@@ -26,7 +26,7 @@ class Evaluation:
         lower: With `contrasts=`, sequential PCE: a bound from below on the last round's total.
         upper: Likewise sequential NMC, from above. None where the contrasts are too many to draw.
         importance: With `contrasts=`, that total by importance sampling, which has no ceiling.
-        lost: With `importance`, the repeats whose belief held under a tenth of the posterior.
+        lost: With `importance`, the repeats whose belief covered under half of the posterior.
     """
 
     information: Array

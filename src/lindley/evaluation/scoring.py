@@ -26,6 +26,7 @@ class Sampled(NamedTuple):
     lower: float
     log_evidence: float
     effective: float  # draws
+    held: float  # the share of the posterior that lies among the belief's particles
 
 
 def contrastive(
@@ -73,14 +74,14 @@ def sampled(
     weights, gains = np.exp(logs[kept] - log_evidence), cloud.change[kept] - log_evidence
     # With the contrasts' sum at its mean. By Jensen's inequality, drawing them would give more.
     lower = np.log(contrasts + 1) - np.logaddexp(0, np.log(contrasts) - gains)
-    return Sampled(
-        float(weights @ gains), float(weights @ lower), log_evidence, effective_size(logs)
-    )
+    fringe = np.quantile(fits[0].log_density(clouds[0].coordinates), 0.01)
+    held = weights @ (densities[1][kept] >= fringe)
+    return Sampled(weights @ gains, weights @ lower, log_evidence, effective_size(logs), held)
 
 
 def pooled(studies: list[Sampled], contrasts: int) -> tuple[Estimate, Estimate]:
     """The information itself, and sequential PCE."""
-    information, lower, _, effective = np.array(studies).T
+    information, lower, _, effective, _ = np.array(studies).T
     poor = int((effective < _FEWEST_EFFECTIVE).sum())
     note = f"In {poor} studies under {_FEWEST_EFFECTIVE} draws counted, so this may be high."
     method = f"sequential PCE, L = {contrasts:,}, by importance sampling"
