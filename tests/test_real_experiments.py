@@ -408,7 +408,7 @@ def test_one_stray_value_is_named_and_can_be_outweighed():
 
 
 def test_evaluating_strategies_before_any_experiment():
-    model, options = linear_gaussian(high=1), {"repeats": 40, "effort": "realtime"}
+    model, options = linear_gaussian(high=1), {"repeats": 160, "effort": "realtime"}
     adaptive = ly.evaluate(model, "adaptive", 4, **options)
     own = ly.evaluate(model, [{"d": 0.5}] * 4, **options)
     for found, d in (adaptive, 1), (own, 0.5):
