@@ -3,7 +3,7 @@
 python -m benchmarks [WORD ...]
 
 The page names each command in a comment, and what that prints replaces the block after it. Run with
-nothing else on the machine: everything takes about four hours.
+nothing else on the machine: all of it takes hours.
 """
 
 import datetime

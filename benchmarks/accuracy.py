@@ -3,12 +3,11 @@
 python -m benchmarks.accuracy [curves] [designs] [zoo] [unseen]
 """
 
-import sys
-
 import numpy as np
 
 import lindley as ly
 from benchmarks import unseen
+from benchmarks.tools import run_parts
 from tests import exact, zoo
 
 FIRST_SEED = 1000
@@ -82,5 +81,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        PARTS[part]()
+    run_parts(**PARTS)

@@ -3,12 +3,11 @@
 python -m benchmarks.coverage [likelihood] [black-box] [long]
 """
 
-import sys
-
 import numpy as np
 from scipy import stats
 
 import lindley as ly
+from benchmarks.tools import run_parts
 from tests import exact
 
 
@@ -52,5 +51,4 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        PARTS[part]()
+    run_parts(**PARTS)

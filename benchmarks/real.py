@@ -3,13 +3,13 @@
 python -m benchmarks.real [alarms] [outliers] [active]
 """
 
-import sys
 import time
 import tracemalloc
 
 import numpy as np
 
 import lindley as ly
+from benchmarks.tools import run_parts
 from tests.models import death, linear_gaussian
 
 
@@ -82,5 +82,4 @@ def active():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["alarms", "outliers", "active"]:
-        globals()[part]()
+    run_parts(alarms=alarms, outliers=outliers, active=active)

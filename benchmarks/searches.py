@@ -3,12 +3,12 @@
 python -m benchmarks.searches [bayesian] [series]
 """
 
-import sys
 import time
 
 import numpy as np
 
 import lindley as ly
+from benchmarks.tools import run_parts
 from lindley.search import Bayesian, Random
 from tests import exact
 from tests.reference.make_exact import death_series
@@ -47,5 +47,4 @@ def series():
 PARTS = {"bayesian": bayesian, "series": series}
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or PARTS:
-        PARTS[part]()
+    run_parts(**PARTS)

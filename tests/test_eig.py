@@ -178,3 +178,18 @@ def test_a_search_of_ones_own():
             return np.full(landscape.dimension, 0.5)
 
     assert ly.optimize(death(), search=Middle()).design == {"time": 2.0}
+
+
+@pytest.mark.parametrize("gain", [0.0, 0.05, 1.0, 40.0])
+def test_quadrature_is_unbiased_and_knows_its_error(gain):
+    model = ly.Model(
+        {"a": dist.Normal(1e6, 1.0)},
+        {"d": ly.Real(0, 40)},
+        likelihood=lambda a, d: dist.Normal(a * d, 0.5),
+    )
+    found = [ly.eig(model, {"d": gain}, seed=seed) for seed in range(40)]
+    assert {each.method for each in found} == {"quadrature"}
+    misses = np.array([each.value for each in found]) - np.log1p(4 * gain**2) / 2
+    stderr = np.mean([each.stderr**2 for each in found]) ** 0.5
+    assert abs(misses.mean()) <= 4 * stderr / 40**0.5
+    assert misses.std() <= 1.4 * stderr

@@ -18,6 +18,7 @@ from lindley.estimators.nested import PCE, Enumerate
 from lindley.estimators.pairs import CHUNK
 from lindley.estimators.proposals import GROUP
 from lindley.estimators.protocol import Criterion, Situation
+from lindley.estimators.quadrature import integrated
 from lindley.estimators.replicate import STRATA, Replicate
 
 _PAIRS = 2**28  # for one design with one output: a second or two
@@ -39,6 +40,8 @@ class Auto:
     def estimate(self, rng: np.random.Generator, situation: Situation, designs: Array) -> Estimate:
         members = len(situation.members)
         tolerance = (0.004 if members == 1 else 0.007) / np.sqrt(situation.work)
+        if quick := integrated(rng, situation, designs, tolerance):
+            return quick
         affordable = _PAIRS * situation.work / (STRATA * situation.cost)
         most = min(situation.largest_draw or _MOST_PARTICLES * situation.work, affordable / 8)
         sizes = sufficient_sizes(rng, situation, designs, 3 * tolerance, most)

@@ -46,6 +46,7 @@ class Situation:
     density: Density  # the belief in the parameters' coordinates
     simulator: Simulator | None = None  # in place of `members`
     largest_draw: int | None = None  # if set, each call of `draw` is from a belief of its own
+    is_prior: bool = False  # whether `draw` is from `density.prior` itself
 
     @staticmethod
     def under_prior(
@@ -55,7 +56,7 @@ class Situation:
             return prior.draw(rng, count).values
 
         density = Density(prior, prior.draw, None, (seed,))
-        return Situation(members, outputs, draw, draw, work, None, density)
+        return Situation(members, outputs, draw, draw, work, None, density, is_prior=True)
 
     @property
     def cost(self) -> float:

@@ -76,9 +76,11 @@ def _each_its_own(situation: Situation, conditioner: Conditioner, kept: int = 0)
         earlier.append(sample)
         return sample
 
-    return replace(situation, draw=draw, resample=draw, largest_draw=conditioner.most)
+    return replace(
+        situation, draw=draw, resample=draw, largest_draw=conditioner.most, is_prior=False
+    )
 
 
 def _given(situation: Situation, conditioner: Conditioner) -> Situation:
     draw = conditioner.given_a_draw()
-    return replace(situation, draw=draw, resample=draw, work=situation.work / 4)
+    return replace(situation, draw=draw, resample=draw, work=situation.work / 4, is_prior=False)

@@ -126,10 +126,6 @@ class Likelihood(Experiment):
             table: jax.Array = jax.vmap(row, (0, None))(outcomes, parameters)
             return table
 
-        def arguments(result: Any) -> jax.Array:
-            laws = self.function.laws(result)
-            return jnp.hstack([families.table_arguments(law) for law in laws]).astype(float)
-
         limits = self.function.count_limits
         if outcomes.shape[1] > self.function.outcomes.size:
             return directly()
@@ -137,10 +133,22 @@ class Likelihood(Experiment):
             len(outcomes) < _FEWEST_FOR_PRODUCT or (limits is None and outcomes.size < 32)
         ):
             return directly()
-        both = jax.vmap(lambda row: self.function.traced.apply(arguments, row, design))(parameters)
+        both = self.arguments(parameters, design)
         if limits is not None:
             return families.count_table(outcomes, both[:, 0], both[:, 1], limits)
         return families.normal_table(outcomes, both[:, 0], both[:, 1], directly)
+
+    def arguments(self, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        """(m, 2, outputs) for normal outcomes or counts: see `families.table_arguments`."""
+
+        def stacked(result: Any) -> jax.Array:
+            laws = self.function.laws(result)
+            return jnp.hstack([families.table_arguments(law) for law in laws]).astype(float)
+
+        both: jax.Array = jax.vmap(lambda row: self.function.traced.apply(stacked, row, design))(
+            parameters
+        )
+        return both
 
     def fisher(
         self, key: jax.Array, values: Chart, position: jax.Array, design: jax.Array

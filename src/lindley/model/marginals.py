@@ -17,6 +17,7 @@ from scipy import special
 from lindley.arrays import Array, Shape
 from lindley.compiled import as_key, compiled, in_chunks, widened
 from lindley.errors import ModelError
+from lindley.model.distributions import unwrapped
 from lindley.model.layout import Layout, numbers
 from lindley.seeds import key_data
 
@@ -59,6 +60,7 @@ class NumPyroMarginals:
         )
         self._draw = compiled(lambda words: self.sample(as_key(words), _CHUNK))
         self._evaluate = compiled(jax.vmap(self.at))
+        self._quantiles = compiled(jax.vmap(self._inverted))
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         chunks = [self._draw(key_data(rng)) for _ in range(math.ceil(count / _CHUNK))]
@@ -70,6 +72,22 @@ class NumPyroMarginals:
 
     def values(self, coordinates: jax.Array) -> jax.Array:
         return self.at(coordinates)[0]
+
+    def quantiles(self, shares: Array) -> Array | None:
+        try:
+            return np.asarray(in_chunks(self._quantiles, _CHUNK // 2, shares))
+        except (NotImplementedError, ImportError):  # some need TensorFlow Probability
+            return None
+
+    def _inverted(self, shares: jax.Array) -> jax.Array:
+        if self.layout.integers or any(
+            unwrapped(each).event_shape for each in self._priors.values()
+        ):
+            raise NotImplementedError
+        parts = self.layout.split(shares).items()
+        return jnp.hstack(
+            [unwrapped(self._priors[name]).icdf(each).ravel() for name, each in parts]
+        )
 
     def _free_shape(self, name: str) -> Shape:
         prior = self._priors[name]

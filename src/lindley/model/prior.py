@@ -87,6 +87,14 @@ class Prior:
                 raise ModelError(f"The prior of '{name}' gives NaN. Check its arguments.")
         return points
 
+    def quantiles(self, shares: Array) -> Array | None:
+        """The values at points (n, dimension) of the unit cube, if NumPyro can invert the prior."""
+        part, *others = self._parts
+        values = (
+            part.quantiles(shares) if isinstance(part, NumPyroMarginals) and not others else None
+        )
+        return None if values is None else values[:, self._order]
+
     def at(self, coordinates: Array) -> Points:
         values, log_prior, start = [], np.zeros(len(coordinates)), 0
         for part in self._parts:

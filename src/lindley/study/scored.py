@@ -129,6 +129,7 @@ class Scored(Inference):
             self.options.work,
             self.options.utility,
             Density(self.model.prior, draw, record, (self.options.seed, told)),
+            is_prior=not told,
         )
 
     def _drawing(self, belief: Belief) -> Callable[[np.random.Generator, int], Points]:
