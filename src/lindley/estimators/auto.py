@@ -40,7 +40,7 @@ class Auto:
     def estimate(self, rng: np.random.Generator, situation: Situation, designs: Array) -> Estimate:
         members = len(situation.members)
         tolerance = (0.004 if members == 1 else 0.007) / np.sqrt(situation.work)
-        if quick := integrated(rng, situation, designs, tolerance):
+        if quick := integrated(rng, situation, designs, tolerance / 2):
             return quick
         affordable = _PAIRS * situation.work / (STRATA * situation.cost)
         most = min(situation.largest_draw or _MOST_PARTICLES * situation.work, affordable / 8)

@@ -44,7 +44,7 @@ def integrated(
         figures[:, pending] = np.hstack(across_cores(measured, groups))
         _, stderr, correction = figures[:, pending]
         # An error from few lots is noisy. Judged one by one, lucky designs would stop early.
-        factor = np.maximum(np.mean(stderr**2) / tolerance**2, 2 * correction.max() / tolerance)
+        factor = np.maximum(np.mean(stderr**2) / tolerance**2, correction.max() / tolerance)
         if not count * factor <= _MOST_PARTICLES * situation.work:
             return None
         pending = pending[(factor > 1) * (stderr + correction > tolerance / 4)]
