@@ -18,6 +18,8 @@ import numpyro.distributions as dist
 import lindley as ly
 from benchmarks.tools import heading, row, timed
 
+LIMIT = 50
+
 
 def waves(parameters=3, outputs=1, variables=1, box=False, **options):
     """Sensors read a saturating sum of waves, at a phase that the design variables set together."""
@@ -158,9 +160,12 @@ def through_python(features):
         cells, compilations = [], []
         for size in FEATURES[feature][0], 10 * FEATURES[feature][0]:
             command = [sys.executable, "-m", "benchmarks.sizes", "--child", feature, str(size)]
-            first, *later, count = json.loads(
-                subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-            )
+            try:
+                done = subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=LIMIT)
+            except subprocess.TimeoutExpired:
+                cells += [f"{size:,}", f"Over {LIMIT} s for the three"]
+                continue
+            first, *later, count = json.loads(done.stdout)
             cells += [f"{size:,}", f"{first:.1f} s, {np.mean(later):.2f} s"]
             compilations.append(str(count))
         row(feature, *cells, ", ".join(compilations))

@@ -37,7 +37,7 @@ def integrated(
     if not is_normal or situation.outputs > 1 or situation.utility or situation.largest_draw:
         return None
     figures, pending = np.empty((3, len(designs))), np.arange(len(designs))
-    count = _PARTICLES
+    count = _PARTICLES * max(int(2 * situation.work), 1)
     while len(pending):
         groups = np.array_split(designs[pending], -(-len(pending) // _DESIGNS))
         measured = partial(_measured, experiment, *_spread(rng, situation, count))
@@ -47,7 +47,7 @@ def integrated(
         factor = np.maximum(np.mean(stderr**2) / tolerance**2, correction.max() / tolerance)
         if not count * factor <= _MOST_PARTICLES * situation.work:
             return None
-        pending = pending[(factor > 1) * (stderr + correction > tolerance / 4)]
+        pending = pending[(factor > 1.5) * (stderr + correction > tolerance / 4)]
         count *= int(np.ceil(1.3 * factor))
     lower, stderr, correction = figures
     stderr = np.hypot(stderr, correction)  # which thin tails leave short

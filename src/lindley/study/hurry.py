@@ -95,7 +95,8 @@ def _tracked(
 
     def values(points: Array, repeats: int) -> Array:
         nonlocal evaluations, is_sound, designs
-        points[:] = model.feasible.repaired(points)
+        if model.feasible.is_constrained:
+            points[:] = model.feasible.repaired(points)
         designs = space.from_unit(points)
         whole = beside(designs, pending.ravel()) if len(pending) else designs
         gains, corrections = glimpse(

@@ -35,7 +35,8 @@ class Keeper:
 
     def read(self) -> Log:
         """With whatever other processes have added."""
-        self._log.extend(self._store.entries(self._log.length))
+        if entries := self._store.entries(self._log.length):
+            self._log.extend(entries)
         if self._inference.corrections != self._log.corrections:
             self._inference = planning.inference_for(self._model, self._options, self._store)
             self._inference.corrections = self._log.corrections

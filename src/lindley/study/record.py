@@ -85,6 +85,13 @@ class Observation:
 
     def outcome_rows(self, layout: Layout) -> tuple[Array, Array]:
         """The values or limits of each outcome, and their marks."""
+        value = (self.outcomes[0] or {}).get("y")
+        if (
+            type(value) in (int, float)
+            and self.outcomes == [{"y": value}]
+            and layout.shapes == {"y": ()}
+        ):
+            return np.array([[value]], float), np.zeros((1, 1))  # the usual case, for real time
         rows = np.array([marked_row(y, layout) for y in self.results()])
         return rows[:, : layout.size], rows[:, layout.size :]
 
