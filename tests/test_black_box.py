@@ -57,20 +57,6 @@ def test_a_multimodal_posterior():
     assert distance.statistic < 0.05
 
 
-@pytest.mark.filterwarnings(
-    "ignore:surrogate-misfit"
-)  # true of the first fit, over the whole prior
-def test_a_sharp_posterior_far_from_zero():
-    model = ly.Model(
-        {"theta": dist.Normal(1e9, 1.0)},
-        ANY,
-        simulator=lambda theta, rng: rng.normal(np.exp(theta - 1e9), 1e-3),
-    )
-    study = ly.Study(model)
-    study.tell({"d": 0.5}, 2.0)
-    assert_close(study.posterior, "theta", 1e9 + np.log(2), 5e-4)
-
-
 def test_a_jax_simulator_with_labels_and_dict_outcomes():
     def simulator(theta, probe, key):
         noise = jax.random.normal(key, (2,))

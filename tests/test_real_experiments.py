@@ -389,14 +389,6 @@ def test_findings_about_the_model():
     }
 
 
-def test_a_small_gain_about_the_model_is_not_called_none():
-    design, prior = {"x": ly.Real(0.1, 1)}, {"r": dist.Normal()}
-    members = {
-        str(n): either(False, prior, design, lambda r, x, n=n: r * x**n, 0.3) for n in (1, 2)
-    }
-    assert codes(ly.Study(ly.Competing(members))) == set()
-
-
 def test_one_stray_value_is_named_and_can_be_outweighed():
     told = [({"d": 1}, y) for y in (30.0, 0.9, 1.3, 0.2, 1.6)]
     plain, robust = (ly.Study(linear_gaussian(high=1), outliers=share) for share in (0, 0.05))

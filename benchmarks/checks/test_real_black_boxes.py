@@ -6,7 +6,7 @@ import pytest
 
 import lindley as ly
 from tests.test_black_box import assert_close
-from tests.test_real_experiments import ANY, drift, either, nuisance, rivals, subjects
+from tests.test_real_experiments import ANY, codes, drift, either, nuisance, rivals, subjects
 
 
 @pytest.mark.parametrize(
@@ -52,3 +52,25 @@ def test_model_probabilities():
     study = ly.Study(rivals(2.0, 1.0, True))
     study.tell({"d": 1}, 1.5)
     assert study.posterior.probabilities()["b"] == pytest.approx(1 / (1 + np.exp(-1)), abs=0.04)
+
+
+def test_a_small_gain_about_the_model_is_not_called_none():
+    design, prior = {"x": ly.Real(0.1, 1)}, {"r": dist.Normal()}
+    members = {
+        str(n): either(False, prior, design, lambda r, x, n=n: r * x**n, 0.3) for n in (1, 2)
+    }
+    assert codes(ly.Study(ly.Competing(members))) == set()
+
+
+@pytest.mark.filterwarnings(
+    "ignore:surrogate-misfit"
+)  # true of the first fit, over the whole prior
+def test_a_sharp_posterior_far_from_zero():
+    model = ly.Model(
+        {"theta": dist.Normal(1e9, 1.0)},
+        ANY,
+        simulator=lambda theta, rng: rng.normal(np.exp(theta - 1e9), 1e-3),
+    )
+    study = ly.Study(model)
+    study.tell({"d": 0.5}, 2.0)
+    assert_close(study.posterior, "theta", 1e9 + np.log(2), 5e-4)
