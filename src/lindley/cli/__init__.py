@@ -186,7 +186,7 @@ def compare(
     plan
         A sheet of your own fixed designs. By default they are evenly spread.
     """
-    _run("advising.compare", json, folder, rounds, repeats, plan)
+    _run("comparing.compare", json, folder, rounds, repeats, plan)
 
 
 @app.command

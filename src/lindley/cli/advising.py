@@ -3,14 +3,12 @@
 import time
 import zlib
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lindley.cli.folder import Folder
 from lindley.cli.terminal import Answer
 from lindley.errors import OptionError, SheetError
-from lindley.evaluation.playing import evaluate
 from lindley.report.contents import design_text
 from lindley.seeds import stream
 from lindley.sheets import files
@@ -149,46 +147,4 @@ def check(answer: Answer, folder: Folder) -> None:
     answer.add(
         *(list(map(str, findings)) or ["No faults found."]),
         findings=[vars(each) for each in findings],
-    )
-
-
-def compare(answer: Answer, folder: Folder, rounds: int, repeats: int, plan: Path | None) -> None:
-    model, options = folder.definitions
-    if plan:
-        fixed = [row.design for row in read_sheet(plan, folder.columns, with_outcomes=False)]
-    else:
-        rng, size = stream(0, "fixed"), model.copy_count * model.space.size
-        even = np.tile((np.arange(max(rounds, 1)) + 0.5) / max(rounds, 1), (size, 1))
-        even[1:] = rng.permuted(even[1:], axis=1)
-        fixed = [
-            model.decode_design(row)
-            for row in model.space.from_unit(model.feasible.repaired(even.T))
-        ]
-    strategies: dict[str, Any] = {"adaptive": "adaptive", "fixed": fixed, "random": "random"}
-    found = {
-        name: evaluate(model, each, rounds, repeats, **options) for name, each in strategies.items()
-    }
-
-    rows = [
-        [str(i + 1), *(f"{e.information[i]:.2f} ± {e.stderr[i]:.2f}" for e in found.values())]
-        for i in range(rounds)
-    ]
-    answer.add_table(
-        f"Nats gained in all, over {repeats} simulated studies", [["round", *found], *rows]
-    )
-    saved = {name: found["adaptive"].rounds_saved(found[name]) for name in ("fixed", "random")}
-    for name, count in saved.items():
-        answer.add(
-            f"Against {rounds} {name} rounds, adaptive design "
-            f"{'saves' if count >= 0 else 'loses'} {abs(count):.1f}."
-        )
-    findings = found["adaptive"].check()
-    answer.add(
-        *map(str, findings),
-        rounds_saved=saved,
-        findings=[vars(each) for each in findings],
-        **{
-            n: {"information": e.information, "stderr": e.stderr, "error": e.error}
-            for n, e in found.items()
-        },
     )
