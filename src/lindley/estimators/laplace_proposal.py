@@ -9,7 +9,7 @@ from scipy import special
 from lindley.arrays import Array, log_sum_exp
 from lindley.belief.density import Density
 from lindley.estimators.joint import joint_at
-from lindley.estimators.modes import Surface
+from lindley.estimators.modes import Modes, Surface
 from lindley.estimators.pairs import CHUNK, score_table
 from lindley.estimators.proposals import GROUP, Proposal
 from lindley.model.experiment import Experiment
@@ -33,12 +33,14 @@ class Tactic:
     loose: tuple[int, ...] = ()
 
 
-@final
 class LaplaceProposal(Proposal):
+    """A coordinate that is neither free nor loose keeps the value that it has in `own`."""
+
     def __init__(self, experiment: Experiment, density: Density, tactic: Tactic) -> None:
         super().__init__(experiment, density)
         self._surface, self._tactic = Surface.of(experiment, density), tactic
-        self._free = ~np.isin(np.arange(density.prior.dimension), tactic.loose)
+        self._loose = np.isin(np.arange(density.prior.dimension), tactic.loose)
+        self._free = ~self._loose
 
     def draw(
         self,
@@ -53,13 +55,15 @@ class LaplaceProposal(Proposal):
         given = None if own is None else surface.positions(own)
         loose = rng.standard_t(_LOOSE_FREEDOM, (rows, groups, 1, len(self._tactic.loose)))
         if given is not None:
-            loose[:, 0, 0] = given[:, ~free]
-        starts = np.repeat(self._starts(rng, outcomes, design)[:, None], groups, axis=1)
-        starts[..., ~free] = loose
-        mixture = self._fitted(rng, outcomes, starts, design)
+            loose[:, 0, 0] = given[:, self._loose]
+        starts = np.repeat(self._starts(rng, outcomes, design, own)[:, None], groups, axis=1)
+        starts[..., self._loose] = loose
+        mixture = self._fitted(rng, outcomes, starts, design, own)
 
         positions = np.empty((rows, groups, count // groups, len(free)))
-        positions[..., ~free] = loose
+        if given is not None:
+            positions[...] = given[:, None, None]
+        positions[..., self._loose] = loose
         positions[..., free] = mixture.draw(rng, count // groups).reshape(*positions.shape[:3], -1)
         if given is not None:
             positions[:, 0, 0] = given
@@ -71,20 +75,39 @@ class LaplaceProposal(Proposal):
         coordinates = surface.coordinates(positions).reshape(rows, count, -1)
         return coordinates, logs.reshape(rows, count)
 
-    def _starts(self, rng: np.random.Generator, outcomes: Array, design: Array) -> Array:
+    def _starts(
+        self, rng: np.random.Generator, outcomes: Array, design: Array, own: Array | None
+    ) -> Array:
         """(n, starts, p): the draws from the belief that explain each outcome best."""
         pool = self.density.familiar(rng, CHUNK if self._tactic.starts == 1 else 4 * CHUNK)
         scores = score_table(self.experiment, outcomes, pool.values, design)
         best = np.argpartition(-scores, self._tactic.starts, axis=1)[:, : self._tactic.starts]
         return self._surface.positions(pool.coordinates)[best]
 
+    def _modes(
+        self,
+        rng: np.random.Generator,
+        outcomes: Array,
+        starts: Array,
+        design: Array,
+        own: Array | None,
+    ) -> Modes:
+        """One for each of `starts` (n, k, p), in one list."""
+        repeated = np.repeat(outcomes, starts.shape[1], axis=0)
+        flat = starts.reshape(-1, starts.shape[2])
+        return self._surface.modes(rng, repeated, flat, self._free, design)
+
     def _fitted(
-        self, rng: np.random.Generator, outcomes: Array, starts: Array, design: Array
+        self,
+        rng: np.random.Generator,
+        outcomes: Array,
+        starts: Array,
+        design: Array,
+        own: Array | None,
     ) -> "_Mixtures":
         rows, groups, each, dimension = starts.shape
         surface, free = self._surface, self._free
-        repeated = np.repeat(outcomes, groups * each, axis=0)
-        modes = surface.modes(rng, repeated, starts.reshape(-1, dimension), free, design)
+        modes = self._modes(rng, outcomes, starts.reshape(rows, -1, dimension), design, own)
         centres = modes.positions[:, free].reshape(rows * groups, each, -1)
         factors = modes.factors[:, free][:, :, free].reshape(*centres.shape, -1)
         masses = np.maximum(modes.heights, -1e30).reshape(-1, each) - _log_volumes(factors)

@@ -74,7 +74,7 @@ class Surface(eqx.Module):
         return self.prior.values(self.coordinates(position))
 
     def _height(self, position: jax.Array, outcome: jax.Array, design: jax.Array) -> jax.Array:
-        score = self.experiment.score(outcome[None], self._values(position)[None], design)[0, 0]
+        score = self.experiment.guide(outcome[None], self._values(position)[None], design)[0, 0]
         height: jax.Array = score - position @ self.outline.precision @ position / 2
         return jnp.where(jnp.isfinite(height), height, -jnp.inf)
 

@@ -58,6 +58,10 @@ class Experiment(Scorer):
         All are NaN if the model is invalid for any row.
         """
 
+    def guide(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        """What to climb to find the peaks of `score`, where that is flat away from them."""
+        return self.score(outcomes, parameters, design)
+
     def support(self) -> Array | None:
         """Every outcome, if they are few, the same for all designs, and `score` is normalised."""
         return None
@@ -165,8 +169,20 @@ class Repeated(Several):
         return jax.random.split(key, self.count), design.reshape(self.count, -1)
 
     def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        return self._summed(self.single.score, outcomes, parameters, design)
+
+    def guide(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        return self._summed(self.single.guide, outcomes, parameters, design)
+
+    def _summed(
+        self,
+        term: Callable[[jax.Array, jax.Array, jax.Array], jax.Array],
+        outcomes: jax.Array,
+        parameters: jax.Array,
+        design: jax.Array,
+    ) -> jax.Array:
         def add(total: jax.Array, copy: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            return total + self.single.score(copy[0], parameters, copy[1]), None
+            return total + term(copy[0], parameters, copy[1]), None
 
         copies = outcomes.reshape(len(outcomes), self.count, -1).swapaxes(0, 1)
         start = jnp.zeros((len(outcomes), len(parameters)))
