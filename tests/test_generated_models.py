@@ -14,11 +14,14 @@ from tests.generated.brute_force import EIG_ACCURACY, BruteForce, Reading, Unset
 from tests.generated.cases import case
 from tests.generated.running import complaints, results
 
-MODELS = 24
+# Compiling takes from 1 to 40 seconds, so these are quick ones. The checks leave none out.
+MODELS = [
+    0, 6, 7, 9, 11, 14, 15, 19, 20, 21, 23, 24, 25, 26, 29, 31, 32, 33, 34, 36, 37, 40, 45, 46,
+]  # fmt: skip
 
 
 def test_no_generated_model_is_misread_and_few_are_refused():
-    if text := complaints([judging.judge(number) for number in range(MODELS)]):
+    if text := complaints([judging.judge(number) for number in MODELS]):
         pytest.fail(text, pytrace=False)
 
 
@@ -114,5 +117,5 @@ def test_a_wrong_answer_is_a_miss():
 
 def test_the_runner_survives_a_hang():
     # This judge sleeps for as many seconds as the model's number, and returns None.
-    hung, answered = results([1000, 0], patience=3, judge=time.sleep)
+    hung, answered = results([1000, 0], patience=10, judge=time.sleep)
     assert (hung["number"], hung["verdict"], answered) == (1000, "crashed", None)

@@ -9,7 +9,7 @@ from tests.generated.cases import case
 from tests.generated.grammar import IMPORTS
 from tests.generated.running import complaints, results
 
-MODELS, CHUNK = 2000, 100
+MODELS, CHUNK = 2000, 80
 DRAWS = 4000
 FALSE_ALARM = 1e-7  # for each of about a thousand comparisons
 

@@ -266,6 +266,9 @@ class Draft(Families):
             return f"{role}_{name}"
 
         noise, forms = self.number(0.25, 1.2), TWO_PARAMETERS if self.is_pair else ONE_PARAMETER
+        if kind == "real" and not self.is_pair and noise < 0.55:
+            self.tags.append("precise")  # worth two to four nats, which only a fine grid resolves
+            noise = round(noise / 6, 3)
         if self.is_pair and kind == "real" and self.chance(0.4):
             self.tags.append("unknown noise")
             noise, forms = defined("noise", f"{noise} * 2 ** jnp.tanh(v)"), ONE_PARAMETER
