@@ -1,4 +1,4 @@
-"""Names for the array types in annotations, and two operations that several packages need."""
+"""Names for the array types in annotations, and a few operations that several packages need."""
 
 from typing import Any
 
@@ -28,3 +28,17 @@ def distinct_rows(rows: Array) -> tuple[Array, Array]:
     places: dict[bytes, int] = {}
     position = np.array([places.setdefault(row.tobytes(), len(places)) for row in rows + 0.0], int)
     return np.flatnonzero(np.diff(np.maximum.accumulate(position), prepend=-1)), position
+
+
+def bridge_sampling(own: Array, other: Array) -> tuple[float, float]:
+    """The log of a density's mass, and its standard error (Meng and Wong, 1996).
+
+    Both arguments are logs of its ratio to a normalised density: `own` at its own draws, and
+    `other` at equally many draws from the normalised one.
+    """
+    log_mass = float(log_sum_exp(other) - np.log(len(other)))
+    for _ in range(8):
+        up, down = (np.exp(-np.logaddexp(0, x)) for x in (log_mass - other, own - log_mass))
+        log_mass += float(np.log(up.mean() / down.mean()))
+    error = np.hypot(up.std() / up.mean(), down.std() / down.mean()) / len(own) ** 0.5
+    return log_mass, float(error)

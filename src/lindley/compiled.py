@@ -19,9 +19,13 @@ Result = TypeVar("Result")
 _THREAD = "lindley-core"
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile `function` to run in float64 and return NumPy arrays, in whichever thread calls."""
-    jitted = jax.jit(function)
+def compiled(function: Callable[..., Any], *, optimised: bool = True) -> Callable[..., Any]:
+    """Compile `function` to run in float64 and return NumPy arrays, in whichever thread calls.
+
+    A program that does little work is ready several times sooner if it is not `optimised`.
+    """
+    options = None if optimised else {"xla_backend_optimization_level": 0}
+    jitted = jax.jit(function, compiler_options=options)
 
     def call(*arguments: Any) -> Any:
         # An accelerator would otherwise keep ten bits of a single-precision product.

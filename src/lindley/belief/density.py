@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
-from lindley.arrays import Array, log_sum_exp
+from lindley.arrays import Array, bridge_sampling
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.model.mixture import Mixture
 from lindley.model.prior import Points, Prior
@@ -91,8 +90,4 @@ class Density:
         mixture = Mixture.fit(rng, self.sample.coordinates[half:])
         sides = self.sample.take(np.arange(half)), self.prior.at(mixture.draw(rng, half))
         own, other = (self._unnormalised(x) - mixture.log_density(x.coordinates) for x in sides)
-        log_mass = float(log_sum_exp(other) - np.log(half))
-        for _ in range(8):
-            up, down = special.expit(other - log_mass), special.expit(log_mass - own)
-            log_mass += float(np.log(up.mean() / down.mean()))
-        return log_mass, float(np.hypot(up.std() / up.mean(), down.std() / down.mean()) / half**0.5)
+        return bridge_sampling(own, other)

@@ -4,7 +4,7 @@ from enum import Enum
 
 from lindley.errors import OptionError
 from lindley.estimators.utility import Utility
-from lindley.model.distributions import MAX_ENUMERATED
+from lindley.model.anatomy import MAX_ENUMERATED
 from lindley.model.experiment import Experiment
 from lindley.model.prior import Prior
 
@@ -57,7 +57,7 @@ def unmet(
         Need.INFORMATION: lambda: utility is None,
         Need.FEW_OUTCOMES: lambda: experiment is not None and experiment.support() is not None,
         Need.NORMALISED: lambda: experiment is not None and experiment.is_normalised,
-        Need.CONTINUOUS: lambda: not prior.layout.integers,
+        Need.CONTINUOUS: lambda: not prior.discrete.any(),
         Need.FEW_PARAMETERS: lambda: prior.dimension <= _MOST_FITTED,
         Need.GRADIENTS: lambda: experiment is None or experiment.is_differentiable,
     }

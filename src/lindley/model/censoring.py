@@ -1,5 +1,6 @@
 """Outcomes that are known only to lie beyond a limit, or not at all."""
 
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, final
 
@@ -10,12 +11,24 @@ import numpyro.distributions as dist
 from jax.scipy import special
 
 from lindley.errors import ModelError
-from lindley.model.distributions import draw, log_probability, unwrapped
+from lindley.model import anatomy
+from lindley.model.anatomy import Measure, behaves_as, is_exactly, unwrapped
+from lindley.model.distributions import (
+    GAMMA_POISSON,
+    has_mass_at,
+    inverted,
+    log_density,
+    log_probability,
+    sample,
+)
 from lindley.model.outcomes import Mark
+
+_BINOMIAL = (dist.BinomialProbs, dist.BinomialLogits)
+_GEOMETRIC = (dist.GeometricProbs, dist.GeometricLogits)
 
 
 @final
-class Censored(dist.Distribution):  # type: ignore[misc]
+class Censored(anatomy.Clipped):
     """`distribution` as an instrument sees it: a value beyond a limit reads as that limit."""
 
     arg_constraints: ClassVar[dict[str, Any]] = {}
@@ -28,6 +41,10 @@ class Censored(dist.Distribution):  # type: ignore[misc]
                 "function for single numbers. Give one that has, such as Normal, LogNormal, Gamma, "
                 "Poisson or Binomial, or censor the outcome inside a simulator=."
             )
+        if anatomy.is_masked(distribution):
+            raise ModelError(
+                "Censored was given a masked distribution. Write Censored(...).mask(...) instead."
+            )
         self.low, self.high = -np.inf if low is None else low, np.inf if high is None else high
         shape = jnp.broadcast_shapes(
             distribution.shape(), jnp.shape(self.low), jnp.shape(self.high)
@@ -39,39 +56,52 @@ class Censored(dist.Distribution):  # type: ignore[misc]
     def support(self) -> Any:
         return self.base_dist.support
 
+    @property
+    def has_rsample(self) -> bool:
+        return bool(self.base_dist.has_rsample)
+
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        law = self.base_dist.expand((*sample_shape, *self.batch_shape))
-        return jnp.clip(draw(law, key), self.low, self.high)
+        return jnp.clip(sample(self.base_dist, key, sample_shape), self.low, self.high)
 
     def log_prob(self, value: jax.Array) -> jax.Array:
-        law, margin = unwrapped(self.base_dist), 0.5 * self.support.is_discrete
-        logs = jnp.where((value < self.low) | (value > self.high), -jnp.inf, law.log_prob(value))
+        law, value = unwrapped(self.base_dist), jnp.asarray(value)
+        is_beyond = (value < self.low) | (value > self.high)
+        logs = jnp.where(is_beyond, -jnp.inf, log_density(law, value))
         for limit, side in (self.low, -1), (self.high, 1):
             if not (isinstance(limit, float) and np.isinf(limit)):
-                logs = jnp.where(value == limit, _log_tail(law, limit - side * margin, side), logs)
+                logs = jnp.where(value == limit, _log_reached(law, limit, side), logs)
         return logs
 
 
 def has_tails(law: Any) -> bool:
+    """Whether the probability that an entry lies beyond a limit can be worked out."""
     law = unwrapped(law)
-    if isinstance(law, Censored):
-        return True
-    try:
-        jax.eval_shape(lambda: _log_tail(law, jnp.zeros(law.shape()), 1))
-    except NotImplementedError:
+    if law.event_shape:
         return False
-    return not law.event_shape
+    if behaves_as(law, dist.TransformedDistribution) and not all(
+        type(each).sign is not dist.transforms.Transform.sign for each in law.transforms
+    ):
+        return False
+    if anatomy.parts(law):
+        return all(map(has_tails, anatomy.parts(law)))
+    has_cdf = type(law).cdf is not dist.Distribution.cdf and anatomy.keeps_up(law, "cdf")
+    is_known = behaves_as(law, dist.Delta, *_BINOMIAL, *_GEOMETRIC, *GAMMA_POISSON)
+    return has_cdf or is_known or anatomy.finite_values(law) is not None
 
 
 def is_divisible(law: Any) -> bool:
     """Whether some entries can be left out."""
     base = unwrapped(law)
-    return not base.event_shape or (type(base) is dist.MultivariateNormal and len(law.shape()) == 1)
+    is_gaussian = is_exactly(base, dist.MultivariateNormal) and len(law.shape()) == 1
+    return not base.event_shape or is_gaussian
 
 
 def marked_log_probability(law: Any, values: jax.Array, marks: jax.Array) -> jax.Array:
     """The total for one outcome, where `values` holds the limits of censored entries."""
-    base, seen = unwrapped(law), marks == Mark.EXACT
+    base = unwrapped(law)
+    while behaves_as(base, dist.MaskedDistribution) and not base.event_shape:
+        marks, base = jnp.where(base._mask, marks, Mark.MISSING), unwrapped(base.base_dist)
+    seen = marks == Mark.EXACT
     if not is_divisible(law):
         return jnp.where(seen.any(), log_probability(law, values), 0)
     if base.event_shape:
@@ -81,72 +111,128 @@ def marked_log_probability(law: Any, values: jax.Array, marks: jax.Array) -> jax
         return log_probability(dist.MultivariateNormal(base.loc * seen, covariance), values * seen)
 
     # Entries that are not seen get a value that is allowed, or their gradients would be NaN.
-    allowed = jnp.where(seen, values, base.support.feasible_like(values))
+    allowed = jnp.where(seen, values, _inside(base))
     logs = jnp.where(seen, log_probability(base, allowed, axis=()), 0)
     for mark, side in ((Mark.BELOW, -1), (Mark.ABOVE, 1)) if has_tails(base) else ():
-        inner, limits = base, jnp.where(marks == mark, values, allowed)
-        if isinstance(base, Censored):  # "below the limit" is what a reading at the limit means
-            inner, own = unwrapped(base.base_dist), (base.low, base.high)[side > 0]
-            limits -= side * 0.5 * base.support.is_discrete * (limits == own)
-        logs = jnp.where(marks == mark, _log_tail(inner, limits, side), logs)
+        limits = jnp.where(marks == mark, values, allowed)
+        logs = jnp.where(marks == mark, _log_tail(base, limits, side), logs)
     return logs.sum()
 
 
-def _log_tail(law: Any, limit: Any, side: Any) -> Any:
+def _inside(law: Any) -> Any:
+    """A value within the bounds of each entry."""
+    low, high = anatomy.bounds(law)
+    has_low, has_high = jnp.isfinite(low), jnp.isfinite(high)
+    low, high = jnp.where(has_low, low, 0.0), jnp.where(has_high, high, 0.0)
+    one_sided = has_low * (low + jnp.abs(low) + 1) + has_high * (high - jnp.abs(high) - 1)
+    inside = jax.lax.stop_gradient(jnp.where(has_low & has_high, (low + high) / 2, one_sided))
+    return jnp.floor(inside) if anatomy.is_whole(law) else inside
+
+
+def _log_reached(law: Any, limit: Any, side: int) -> Any:
+    """The log probability of a value at the limit or beyond it."""
+    limit = jnp.asarray(limit, float)
+    if anatomy.is_whole(law):
+        return _log_tail(law, (jnp.ceil if side > 0 else jnp.floor)(limit) - side, side)
+    if anatomy.measure(law) is Measure.DENSITY:
+        return _log_tail(law, limit, side)
+    mass = jnp.where(has_mass_at(law, limit), log_density(law, limit), -jnp.inf)
+    return jnp.logaddexp(_log_tail(law, limit, side), mass)
+
+
+def _log_tail(law: Any, limit: Any, side: int) -> Any:
     """The log probability of a value strictly above (`side` 1) or below (-1) the limit."""
     law = unwrapped(law)
-    if type(law) is dist.Normal:
+    if is_exactly(law, dist.Normal):
         return special.log_ndtr(side * (law.loc - limit) / law.scale)
+    if is_exactly(law, dist.Delta):
+        return jnp.log(1.0 * (side * (law.v - limit) > 0))
+    if anatomy.parts(law) and not behaves_as(law, dist.TransformedDistribution):
+        return _combined_log_tail(law, limit, side)
 
-    low, high = (
-        getattr(law.support, "lower_bound", -np.inf),
-        getattr(law.support, "upper_bound", np.inf),
-    )
-    if law.support.is_discrete:
+    low, high = anatomy.bounds(law)
+    if anatomy.is_whole(law):
         last = jnp.floor(limit) if side > 0 else jnp.ceil(limit) - 1  # of the counts below
-        under, over = last < jnp.maximum(low, 0), last >= high
-        logs = jnp.log(_count_tail(law, jnp.where(under | over, 0.0, last), side))
+        under, over = last < low, last >= high
+        logs = jnp.log(_count_tail(law, jnp.where(under | over, _inside(law), last), side))
     else:
-        under, over = limit <= low, limit >= high
-        limit = jnp.where(under | over, law.support.feasible_like(jnp.asarray(limit, float)), limit)
-        logs = _continuous_log_tail(law, limit, side)
+        is_continuous = anatomy.measure(law) is Measure.DENSITY
+        under, over = (
+            (limit <= low, limit >= high) if is_continuous else (limit < low, limit > high)
+        )
+        logs = _continuous_log_tail(law, jnp.where(under | over, _inside(law), limit), side)
     return jnp.where(under | over, jnp.where(under == (side > 0), 0, -jnp.inf), logs)
 
 
+def _combined_log_tail(law: Any, limit: Any, side: int) -> Any:
+    """The tail of a wrapper, from those of its parts."""
+    if behaves_as(law, *anatomy.MIXTURES):
+        if behaves_as(law, dist.MixtureSameFamily):
+            tails = _log_tail(law.component_distribution, jnp.expand_dims(limit, -1), side)
+        else:
+            each = [_log_tail(part, limit, side) for part in anatomy.parts(law)]
+            tails = jnp.stack(jnp.broadcast_arrays(*each), axis=-1)
+        return jax.nn.logsumexp(jax.nn.log_softmax(law.mixing_distribution.logits) + tails, -1)
+
+    base = unwrapped(law.base_dist)
+    tail = _log_tail(base, limit, side)
+    if isinstance(law, Censored):  # "below the limit" is what a reading at the limit means
+        own = (law.low, law.high)[side > 0]
+        is_mass = anatomy.measure(base) is not Measure.DENSITY
+        return jnp.where(limit == own, _log_reached(base, limit, side), tail) if is_mass else tail
+    if behaves_as(law, dist.MaskedDistribution):
+        return jnp.where(law._mask, tail, 0)
+    if behaves_as(law, dist.FoldedDistribution):
+        if side > 0:
+            return jnp.where(limit < 0, 0, jnp.logaddexp(tail, _log_tail(base, -limit, -1)))
+        return jnp.log(jnp.maximum(jnp.exp(tail) - jnp.exp(_log_reached(base, -limit, -1)), 0))
+    holds_zero, rest = side * limit < 0, jnp.exp(tail)
+    if behaves_as(law, *anatomy.HURDLES) and anatomy.is_whole(base):  # whose zeros are taken out
+        zero = jnp.exp(log_density(base, jnp.zeros(())))
+        rest = jnp.maximum(rest - holds_zero * zero, 0) / (1 - zero)
+    return jnp.log((1 - law.gate) * rest + law.gate * holds_zero)
+
+
 def _count_tail(law: Any, last: jax.Array, side: int) -> Any:
-    if isinstance(law, dist.discrete.ZeroInflatedProbs):
-        rest = _count_tail(unwrapped(law.base_dist), last, side)
-        return (1 - law.gate) * rest + law.gate * (side < 0)
-    if isinstance(law, dist.Poisson):
+    """The probability of a count above `last`, or of one up to it."""
+    if behaves_as(law, dist.Poisson):
         return (special.gammainc if side > 0 else special.gammaincc)(last + 1, law.rate)
-    if isinstance(law, dist.GammaPoisson):
+    if behaves_as(law, *_GEOMETRIC):
+        failures = (last + 1) * jnp.log1p(-law.probs)
+        return jnp.exp(failures) if side > 0 else -jnp.expm1(failures)
+    if behaves_as(law, *GAMMA_POISSON):
         first, second, chance = last + 1, law.concentration, 1 / (1 + law.rate)
-    elif isinstance(law, dist.BinomialProbs | dist.BinomialLogits):
+    elif behaves_as(law, *_BINOMIAL):
         first, second, chance = last + 1, law.total_count - last, law.probs
+    elif (values := anatomy.finite_values(law)) is not None:
+        counts = values.reshape(-1, *[1] * max(len(law.shape()), jnp.ndim(last)))
+        masses = jnp.exp(log_density(law, jnp.asarray(counts)))
+        return jnp.where((counts > last) == (side > 0), masses, 0).sum(axis=0)
     else:
-        raise NotImplementedError
+        return 1 - law.cdf(last) if side > 0 else law.cdf(last)
     return _betainc(first, second, chance) if side > 0 else _betainc(second, first, 1 - chance)
 
 
-def _continuous_log_tail(law: Any, limit: jax.Array, side: Any) -> Any:
-    if isinstance(law, dist.TransformedDistribution):
-        for transform in reversed(law.transforms):
-            limit, side = transform.inv(limit), side * transform.sign
-        return _log_tail(law.base_dist, limit, side)
-    if isinstance(law, dist.Gamma):
+def _continuous_log_tail(law: Any, limit: jax.Array, side: int) -> Any:
+    if behaves_as(law, dist.TransformedDistribution):
+        sign, inner = math.prod(each.sign for each in law.transforms), inverted(law, limit)
+        if isinstance(sign, int):
+            return _log_tail(law.base_dist, inner, sign * side)
+        same, opposite = (_log_tail(law.base_dist, inner, each) for each in (side, -side))
+        return jnp.where(sign > 0, same, opposite)
+    if behaves_as(law, dist.Gamma):
         below = _gammainc(law.concentration, law.rate * limit)
-    elif isinstance(law, dist.Beta):
+    elif behaves_as(law, dist.Beta):
         below = _betainc(law.concentration1, law.concentration0, limit)
     else:
         below = law.cdf(limit)
     # Where a difference from one has lost its digits, the density over its own rate of decay
     # gives the tail.
-    tail = jnp.where(side > 0, 1 - below, below)
+    tail = 1 - below if side > 0 else below
     density, decay = jax.jvp(law.log_prob, (limit,), (jnp.ones_like(limit),))
     far = density - jnp.log(jnp.maximum(jnp.abs(decay), 1e-300))
-    return jnp.where(
-        tail > jnp.where(side > 0, 1e-11, 1e-290), jnp.log(jnp.maximum(tail, 1e-300)), far
-    )
+    is_resolved = tail > (1e-11 if side > 0 else 1e-290)
+    return jnp.where(is_resolved, jnp.log(jnp.maximum(tail, 1e-300)), far)
 
 
 def _by_differences(function: Callable[..., Any]) -> Callable[..., Any]:

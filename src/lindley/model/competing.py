@@ -11,6 +11,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import LindleyError, ModelError
+from lindley.model.audit import Probes, is_calibrated
 from lindley.model.experiment import Experiment, agreed
 from lindley.model.layout import Layout, numbers
 from lindley.model.model import Model
@@ -39,7 +40,8 @@ class Competing(Model):
         self.cost = next((each.cost for each in members if each.cost), None)
         self.summary = next((each.summary for each in members if each.summary), None)
         self.simulator = self.jax_simulator = self.full_likelihood = self.likelihood = None
-        self._traced = [traced for each in members for traced in each._traced]
+        self.guards = [guard for each in members for guard in each.guards]
+        self.refusal = next((each.refusal for each in members if each.refusal), None)
         self._names = [
             name for each in members for name in each._names if name not in self.space.variables
         ]
@@ -49,11 +51,25 @@ class Competing(Model):
         if len(likelihoods) == len(members):
             orders = tuple(_order(self.outcomes, each.outcomes) for each in members)
             self.likelihood = Switched(likelihoods, member_columns(self), orders)
+            self.refusal = self.refusal or self._incomparable(self.likelihood)
         elif self.process:
             raise ModelError("Competing models of one process= need likelihoods. Give each one.")
 
     def __repr__(self) -> str:
         return f"Competing({self.members})"
+
+    def _incomparable(self, likelihood: Experiment) -> ModelError | None:
+        """Within one model only ratios of likelihoods matter, but between models their sizes do."""
+        functions = [x.full_likelihood.function for x in self.members.values() if x.full_likelihood]
+        if all(law.is_plain and law.is_trusted for each in functions for law in each.laws):
+            return None
+        probes = Probes([self.prior], self.feasible, functions[0].traced.design_size)
+        if is_calibrated(likelihood, self.outcomes.size, probes):
+            return None
+        return ModelError(
+            "The competing models' likelihoods cannot be weighed against each other. Give all the "
+            "same masks and detection limits, and keep every constant in a log_prob() of your own."
+        )
 
     def _check_outcomes(self, members: list[Model]) -> None:
         if any(each.outcomes != members[0].outcomes for each in members):

@@ -13,7 +13,7 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.errors import LindleyError, ModelError
 from lindley.model import families
-from lindley.model.distributions import MAX_ENUMERATED
+from lindley.model.anatomy import MAX_ENUMERATED
 
 Chart = Callable[[jax.Array], jax.Array]
 

@@ -1,5 +1,10 @@
-"""What is known in closed form about common distributions. Others are handled by sampling."""
+"""What is known in closed form about common distributions. Others are handled by sampling.
 
+A distribution belongs to a family only if it is exactly of that class, since a subclass or a
+wrapper may have any law. `audit` checks what is concluded here against its own `log_prob`.
+"""
+
+import enum
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,38 +16,36 @@ import numpyro.distributions as dist
 from jax.scipy.special import gammaln
 
 from lindley.arrays import Array
-from lindley.model.distributions import draw, is_valid, log_probability, unwrapped
+from lindley.model.anatomy import is_exactly, unwrapped
+from lindley.model.distributions import is_valid
 
 _NEVER = -1e200  # stands for the log of zero, which a count of zero must cancel
-_BINARY = (dist.BernoulliProbs, dist.BernoulliLogits, dist.BinomialProbs, dist.BinomialLogits)
-_MANIFOLD = (
-    dist.CategoricalProbs,
-    dist.CategoricalLogits,
-    dist.MultinomialProbs,
-    dist.MultinomialLogits,
-)
+
+
+class Family(enum.Enum):
+    """Each value lists the classes whose Fisher information has one formula."""
+
+    NORMAL = (dist.Normal,)
+    LOG_NORMAL = (dist.LogNormal,)
+    POISSON = (dist.Poisson,)
+    BINOMIAL = (dist.BernoulliProbs, dist.BernoulliLogits, dist.BinomialProbs, dist.BinomialLogits)
+    MULTINOMIAL = (
+        dist.CategoricalProbs,
+        dist.CategoricalLogits,
+        dist.MultinomialProbs,
+        dist.MultinomialLogits,
+    )
+    MULTIVARIATE_NORMAL = (dist.MultivariateNormal,)
+
+
+def family(law: Any) -> Family | None:
+    found = next((each for each in Family if is_exactly(unwrapped(law), *each.value)), None)
+    return None if found is Family.MULTIVARIATE_NORMAL and len(law.shape()) > 1 else found
 
 
 def fisher_draws(dimension: int) -> int:
     """Outcomes whose scores estimate a Fisher information that has no closed form."""
     return 32 + 4 * dimension
-
-
-def embedding(
-    law: Any, key: jax.Array, draws: int
-) -> tuple[Callable[[Any], jax.Array], jax.Array | float]:
-    """A map s of laws near `law`, and weights w: its Fisher information is sum(w ds ds')."""
-    base = unwrapped(law)
-    copies = math.prod(law.shape()) / max(math.prod(base.shape()), 1)
-    if (exact := _exact_embedding(base)) is not None:
-        return lambda near: exact(unwrapped(near)).ravel(), copies
-    keys = jax.random.split(key, draws)
-    outcomes = jax.vmap(lambda each: draw(jax.lax.stop_gradient(law), each))(keys)
-
-    def scores(near: Any) -> jax.Array:
-        return jax.vmap(lambda outcome: log_probability(near, outcome))(outcomes)
-
-    return scores, even_weights(scores(law))
 
 
 def even_weights(scores: jax.Array) -> jax.Array:
@@ -58,46 +61,41 @@ def fisher(
     return information
 
 
-def _exact_embedding(law: Any) -> Callable[[Any], jax.Array] | None:
-    def stacked(*parts: Any) -> jax.Array:
-        return jnp.stack([jnp.broadcast_to(part, law.shape()) for part in parts])
-
-    def root(value: Any) -> jax.Array:
-        return 2 * jnp.sqrt(jnp.maximum(value, 1e-100))
-
-    trials = jnp.asarray(getattr(law, "total_count", 1))
-    if type(law) in (dist.Normal, dist.LogNormal):
-        return lambda near: stacked(near.loc / law.scale, 2**0.5 * near.scale / law.scale)
-    if type(law) is dist.Poisson:
-        return lambda near: root(near.rate)
-    if type(law) in _BINARY:
-        return lambda near: stacked(root(trials * near.probs), root(trials * (1 - near.probs)))
-    if type(law) in _MANIFOLD:
-        return lambda near: root(trials[..., None] * near.probs)
-    if type(law) is dist.MultivariateNormal and not law.batch_shape:
-        whiten = jnp.linalg.inv(law.scale_tril)
-
-        def whitened(near: Any) -> jax.Array:
-            factor = whiten @ near.scale_tril
-            return jnp.vstack([whiten @ near.loc, (factor + factor.T) / 2**0.5])
-
-        return whitened
-    return None
+def fisher_arguments(law: Any) -> tuple[jax.Array, ...]:
+    """What `embedding` needs of a law that has a family."""
+    base, kind, shape = unwrapped(law), family(law), law.shape()
+    trials = jnp.asarray(getattr(base, "total_count", 1), float)
+    if kind is Family.MULTIVARIATE_NORMAL:
+        return jnp.broadcast_to(base.loc, shape).astype(float), base.scale_tril.astype(float)
+    found: tuple[Any, ...]
+    if kind is Family.POISSON:
+        found = (base.rate,)
+    elif kind is Family.BINOMIAL:
+        found = trials * base.probs, trials * (1 - base.probs)
+    elif kind is Family.MULTINOMIAL:
+        found = (trials[..., None] * base.probs,)
+        shape = shape if base.event_shape else (*shape, base.probs.shape[-1])
+    else:
+        found = base.loc, base.scale
+    return tuple(jnp.broadcast_to(each, shape).astype(float) for each in found)
 
 
-def has_exact_fisher(law: Any) -> bool:
-    return _exact_embedding(unwrapped(law)) is not None
-
-
-def is_normal(law: Any) -> bool:
-    return type(unwrapped(law)) is dist.Normal
+def embedding(kind: Family, here: tuple[jax.Array, ...], near: tuple[jax.Array, ...]) -> jax.Array:
+    """A map s of the `fisher_arguments` near `here`, such that the Fisher information is ds ds'."""
+    if kind is Family.MULTIVARIATE_NORMAL:
+        whiten = jnp.linalg.inv(here[1])
+        factor = whiten @ near[1]
+        return jnp.append(whiten @ near[0], (factor + factor.T) / 2**0.5)
+    if kind in (Family.NORMAL, Family.LOG_NORMAL):
+        return jnp.append(near[0] / here[1], 2**0.5 * near[1] / here[1])
+    return 2 * jnp.sqrt(jnp.maximum(jnp.stack(near).ravel(), 1e-100))  # of the expected counts
 
 
 def count_limits(law: Any) -> Array | None:
     """Each entry's number of trials, or NaN for a Poisson count. None for any other law."""
-    base = unwrapped(law)
-    trials = np.nan if type(base) is dist.Poisson else getattr(base, "total_count", 1)
-    if type(base) not in (dist.Poisson, *_BINARY) or isinstance(trials, jax.core.Tracer):
+    kind = family(law)
+    trials = np.nan if kind is Family.POISSON else getattr(unwrapped(law), "total_count", 1)
+    if kind not in (Family.POISSON, Family.BINOMIAL) or isinstance(trials, jax.core.Tracer):
         return None
     return np.broadcast_to(np.asarray(trials, float), law.shape()).ravel()
 

@@ -4,25 +4,32 @@ A continuous parameter's coordinates are a smooth bijection of its support. A di
 coordinate is its value plus a uniform fraction, so one kind of move serves both.
 """
 
+import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property, partial, reduce
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
-from scipy import special
 
 from lindley.arrays import Array, Shape
 from lindley.compiled import as_key, compiled, in_chunks, widened
-from lindley.errors import ModelError
-from lindley.model.distributions import unwrapped
-from lindley.model.layout import Layout, numbers
-from lindley.seeds import key_data
+from lindley.errors import LindleyError, ModelError
+from lindley.model import anatomy, prior_checks
+from lindley.model.distributions import is_valid, log_density, sample
+from lindley.model.intervals import INNER_MARGIN, MARGIN, Intervals
+from lindley.model.jaxprs import Frozen
+from lindley.model.layout import Layout
+from lindley.seeds import key_data, stream
 
 _CHUNK = 8192
-_FURTHEST = 700.0  # a draw that rounds onto a bound gets this coordinate: exp(-700) is still normal
+_PILOT = 1024  # draws, which show where a prior's mass lies
+_FURTHEST = 700.0  # a vector that rounds onto a bound gets this coordinate: exp(-700) is not zero
 
 
 class Marginals(Protocol):
@@ -42,102 +49,205 @@ class Marginals(Protocol):
         """For one row, within a compiled program."""
 
 
-class NumPyroMarginals:
-    """All the NumPyro priors at once, so that they compile once."""
+class _Entry:
+    """One NumPyro prior: a base that has coordinates, and any transforms that then apply to it.
 
-    def __init__(self, priors: Mapping[str, Any]) -> None:
-        self._priors = {
-            name: jax.tree.map(_widened, prior, is_leaf=_is_list) for name, prior in priors.items()
-        }
-        self.layout = Layout(
-            {name: prior.shape() for name, prior in priors.items()},
-            frozenset(name for name, prior in priors.items() if prior.support.is_discrete),
-        )
-        self._free = Layout({name: self._free_shape(name) for name in priors})
-        self.dimension = self._free.size
-        self.discrete = np.concatenate(
-            [np.full(math.prod(s), n in self.layout.integers) for n, s in self._free.shapes.items()]
-        )
-        self._draw = compiled(lambda words: self.sample(as_key(words), _CHUNK))
+    A transformed distribution takes its base's coordinates, whose support is known exactly.
+    """
+
+    def __init__(self, name: str, given: Any) -> None:
+        self.name, self.prior = name, anatomy.in_double_precision(given)
+        self.base, self.transforms = self.prior, []
+        core = anatomy.unwrapped(self.prior)
+        is_named = type(core) is not dist.TransformedDistribution and not anatomy.is_users_own(core)
+        if anatomy.behaves_as(core, dist.TransformedDistribution) and not is_named:
+            if core is self.prior:
+                self.base, self.transforms = core.base_dist, core.transforms
+            elif not core.event_shape:
+                self.base = core.base_dist.expand(self.prior.shape())
+                self.transforms = core.transforms
+        self.is_discrete = anatomy.is_whole(self.base)
+        self.is_vector = not self.is_discrete and anatomy.entry_support(self.base).event_dim > 0
+        self.free_shape: Shape = tuple(self.base.shape())
+        if self.is_vector:
+            try:
+                self.free_shape = dist.biject_to(self.base.support).inverse_shape(self.free_shape)
+            except NotImplementedError as error:
+                raise ModelError(
+                    f"The prior of '{name}' has the support {self.base.support}, which has no "
+                    "smooth coordinates. State it through simpler parameters, and combine them in "
+                    "the model."
+                ) from error
+
+    def raw_draws(self, key: jax.Array, count: int) -> jax.Array:
+        """Coordinates, except that a number with bounds is still its base's value."""
+        value = sample(self.base, key, (count,))
+        if self.is_discrete:
+            return value + jax.random.uniform(jax.random.fold_in(key, 0), value.shape)
+        return dist.biject_to(self.base.support).inv(value) if self.is_vector else value
+
+    def bounds(self) -> tuple[Any, Any]:
+        has_bounds = not (self.is_discrete or self.is_vector)
+        return anatomy.bounds(self.base) if has_bounds else (-np.inf, np.inf)
+
+    def at(self, raw: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The value for one of the `raw_draws`, and the log density of that draw."""
+        value, total = jnp.floor(raw) if self.is_discrete else raw, jnp.zeros(())
+        if self.is_vector:
+            bijection = dist.biject_to(self.base.support)
+            value = bijection(raw)
+            total = bijection.log_abs_det_jacobian(raw, value).sum()
+        return self.transformed(value), total + log_density(self.base, value).sum()
+
+    def transformed(self, value: jax.Array) -> jax.Array:
+        return reduce(lambda value, transform: transform(value), self.transforms, value)
+
+
+class NumPyroMarginals:
+    """All the NumPyro priors at once, so that they compile once.
+
+    Those that are `only_drawn` from, as a simulator's latents are, need no density.
+    """
+
+    def __init__(self, priors: Mapping[str, Any], only_drawn: bool = False) -> None:
+        with _tracing(priors):
+            self._entries = [_Entry(name, prior) for name, prior in priors.items()]
+            for entry in () if only_drawn else self._entries:
+                prior_checks.check_form(entry.name, entry.base)
+            self._free = Layout({each.name: each.free_shape for each in self._entries})
+            self.dimension = self._free.size
+            self._raw = compiled(Frozen.of(self._raw_draws, np.zeros(2, np.uint32)))
+            raw, *facts = self._raw(key_data(stream(0, "prior pilot")))
+            self._intervals = self._checked_intervals(raw[:_PILOT], *facts, only_drawn)
+            self.at = Frozen.of(self._at, np.zeros(self.dimension))
         self._evaluate = compiled(jax.vmap(self.at))
-        self._quantiles = compiled(jax.vmap(self._inverted))
+        self.pilot = self._coordinates(raw[:_PILOT])
+        self.discrete = self._flat(each.is_discrete for each in self._entries).astype(bool)
+        self.edges, self.inner_edges = map(self._near_bounds, (MARGIN, INNER_MARGIN))
+        self.is_normalised = only_drawn or not any(map(anatomy.is_users_own, priors.values()))
+        self.is_trusted = self.is_normalised
+        self.layout = Layout({each.name: each.prior.shape() for each in self._entries})
+        whole = [each.name for each in self._entries if self._is_whole(each)]
+        self.layout = Layout(self.layout.shapes, frozenset(whole))
+        for name, prior in priors.items():
+            prior_checks.check_single_precision(name, prior, partial(self._pilot_values, name))
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
-        chunks = [self._draw(key_data(rng)) for _ in range(math.ceil(count / _CHUNK))]
-        return _finite(np.concatenate(chunks)[:count])
+        chunks = [self._raw(key_data(rng))[0] for _ in range(math.ceil(count / _CHUNK))]
+        return self._coordinates(np.concatenate(chunks)[:count])
 
     def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
-        values, log_density = in_chunks(self._evaluate, widened(_CHUNK // 4), coordinates)
-        return values, log_density
+        values, log_prior = in_chunks(self._evaluate, widened(_CHUNK // 4), coordinates)
+        return values, log_prior
 
     def values(self, coordinates: jax.Array) -> jax.Array:
-        return self.at(coordinates)[0]
-
-    def quantiles(self, shares: Array) -> Array | None:
-        try:
-            return np.asarray(in_chunks(self._quantiles, _CHUNK // 2, shares))
-        except (NotImplementedError, ImportError):  # some need TensorFlow Probability
-            return None
-
-    def _inverted(self, shares: jax.Array) -> jax.Array:
-        if self.layout.integers or any(
-            unwrapped(each).event_shape for each in self._priors.values()
-        ):
-            raise NotImplementedError
-        parts = self.layout.split(shares).items()
-        return jnp.hstack(
-            [unwrapped(self._priors[name]).icdf(each).ravel() for name, each in parts]
-        )
-
-    def _free_shape(self, name: str) -> Shape:
-        prior = self._priors[name]
-        if name in self.layout.integers:
-            return tuple(prior.shape())
-        try:
-            return tuple(dist.biject_to(prior.support).inverse_shape(prior.shape()))
-        except NotImplementedError as error:
-            raise ModelError(
-                f"The prior of '{name}' has the support {prior.support}, which has no smooth "
-                "coordinates. State it through simpler parameters, and combine them in the model."
-            ) from error
+        values: jax.Array = self.at(coordinates)[0]
+        return values
 
     def sample(self, root: jax.Array, count: int) -> jax.Array:
         """Coordinates, within a compiled program."""
-        parts = []
-        for index, (name, prior) in enumerate(self._priors.items()):
-            key = jax.random.fold_in(root, index)
-            value = prior.sample(key, (count,))
-            if name in self.layout.integers:
-                free = value + jax.random.uniform(jax.random.fold_in(key, 0), value.shape)
-            else:
-                free = dist.biject_to(prior.support).inv(value)
-            parts.append(free.reshape(count, -1))
-        return jnp.concatenate(parts, axis=1)
+        return jnp.asarray(self._coordinates(self._stacked(root, count)))
 
-    def at(self, coordinates: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def quantiles(self, shares: Array) -> Array | None:
+        """The values at points of the unit cube, if every prior has a sound inverse."""
+        return np.asarray(in_chunks(self._inverse, _CHUNK // 2, shares)) if self._inverse else None
+
+    @cached_property
+    def _inverse(self) -> Any:
+        def inverted(shares: jax.Array) -> jax.Array:
+            pairs = zip(self._entries, self._free.split(shares).values(), strict=True)
+            return jnp.hstack(
+                [
+                    each.transformed(anatomy.unwrapped(each.base).icdf(q)).ravel()
+                    for each, q in pairs
+                ]
+            )
+
+        if not self.is_trusted or any(
+            each.is_discrete or anatomy.unwrapped(each.prior).event_shape for each in self._entries
+        ):
+            return None
+        program, rng = compiled(jax.vmap(inverted)), stream(0, "prior quantiles")
+        try:
+            values = program(rng.random((_CHUNK // 2, self.dimension)))
+        except (NotImplementedError, ImportError):  # some need TensorFlow Probability
+            return None
+        return program if prior_checks.are_alike(values, self.evaluate(self.pilot)[0]) else None
+
+    def _pilot_values(self, name: str) -> Array:
+        return np.asarray(self.layout.split(self.evaluate(self.pilot)[0])[name])
+
+    def _is_whole(self, entry: _Entry) -> bool:
+        if entry.is_discrete and entry.transforms:
+            return not (self._pilot_values(entry.name) % 1).any()
+        return entry.is_discrete
+
+    def _near_bounds(self, steps: int) -> tuple[Array, Array]:
+        lowest, highest = zip(*(each.near_bounds(steps) for each in self._intervals), strict=True)
+        return self._flat(lowest), self._flat(highest)
+
+    def _stacked(self, root: jax.Array, count: int) -> jax.Array:
+        parts = [
+            entry.raw_draws(jax.random.fold_in(root, index), count).reshape(count, -1)
+            for index, entry in enumerate(self._entries)
+        ]
+        return jnp.concatenate(parts, axis=1).astype(float)
+
+    def _raw_draws(self, words: jax.Array) -> Any:
+        """The draws, and what else must be computed once, since each program costs time."""
+        valid = [is_valid(each.prior) for each in self._entries]
+        return self._stacked(as_key(words), _CHUNK), valid, [x.bounds() for x in self._entries]
+
+    def _checked_intervals(
+        self, pilot: Array, valid: list[Array], bounds: list[Any], only_drawn: bool
+    ) -> list[Intervals]:
+        found = []
+        draws = self._free.split(pilot).values()
+        for entry, is_sound, ends, theirs in zip(self._entries, valid, bounds, draws, strict=True):
+            if not is_sound:
+                raise ModelError(
+                    f"The prior of '{entry.name}' has arguments that are not allowed. Check that "
+                    "a lower bound is below the upper one, and that a scale is positive."
+                )
+            if only_drawn:
+                ends = -np.inf, np.inf
+            elif not entry.is_discrete:
+                prior_checks.check_resolution(entry.name, theirs)
+            prior_checks.check_draws(entry.name, theirs, *ends)
+            found.append(Intervals.around(ends[0], ends[1], theirs))
+        return found
+
+    def _coordinates(self, raw: Any) -> Any:
+        xp = raw.__array_namespace__()
+        pairs = zip(self._intervals, self._free.split(raw).values(), strict=True)
+        free = xp.hstack([each.coordinates(part).reshape(len(raw), -1) for each, part in pairs])
+        return xp.nan_to_num(free, nan=np.nan, posinf=_FURTHEST, neginf=-_FURTHEST)
+
+    def _at(self, coordinates: jax.Array) -> tuple[jax.Array, jax.Array]:
         values, total = [], jnp.zeros(())
-        for name, free in self._free.split(coordinates).items():
-            prior = self._priors[name]
-            if name in self.layout.integers:
-                value = jnp.floor(free).astype(int)
-            else:
-                bijection = dist.biject_to(prior.support)
-                value = bijection(free)
-                total += bijection.log_abs_det_jacobian(free, value).sum()
-            total += jnp.where(prior.support(value), prior.log_prob(value), -jnp.inf).sum()
+        parts = self._free.split(coordinates).values()
+        for entry, intervals, free in zip(self._entries, self._intervals, parts, strict=True):
+            value, log_prior = entry.at(intervals.values(free))
+            total += log_prior + intervals.log_jacobian(free).sum()
             values.append(value.ravel().astype(float))
         return jnp.concatenate(values), total
+
+    def _flat(self, each_entry: Any) -> Array:
+        pairs = zip(self._free.shapes.items(), each_entry, strict=True)
+        return self._free.pack({name: np.broadcast_to(x, shape) for (name, shape), x in pairs})
 
 
 class SciPyMarginal:
     """One frozen SciPy distribution, perhaps with array arguments."""
 
-    def __init__(self, name: str, prior: Any) -> None:
-        self._prior = prior
+    def __init__(self, name: str, prior: Any, only_drawn: bool = False) -> None:
+        self._prior = prior = copy.deepcopy(prior)
         self._discrete = hasattr(prior.dist, "pmf")
-        shape = np.broadcast_shapes(*map(np.shape, [*prior.args, *prior.kwds.values()]))
-        self._low, self._high = (np.broadcast_to(end, shape) for end in prior.support())
-        if np.isnan(self._low).any():
+        self._shape = shape = np.broadcast_shapes(
+            *map(np.shape, [*prior.args, *prior.kwds.values()])
+        )
+        low, high = prior.support()
+        if np.isnan(low).any():
             raise ModelError(
                 f"The prior of '{name}' has arguments that SciPy does not allow: "
                 f"{prior.args} {prior.kwds}. Check them; a scale must be positive."
@@ -150,62 +260,56 @@ class SciPyMarginal:
                 f"The discrete prior of '{name}' has values that are not whole numbers. "
                 "Put the prior on an index, and look the value up in the model."
             )
-        self._shape = shape
         self.layout = Layout({name: shape}, frozenset([name] if self._discrete else []))
         self.dimension = self.layout.size
         self.discrete = np.full(self.dimension, self._discrete)
-        below, above = np.isfinite(self._low), np.isfinite(self._high)
-        self._kinds = [below & above, below, above]
+        self.is_trusted = only_drawn  # a few of SciPy's own samplers disregard `loc` or `scale`
+        self.is_normalised = only_drawn or type(prior.dist).__module__.startswith("scipy.")
+        draws = prior.rvs(size=(_PILOT, *shape), random_state=stream(0, "prior pilot"))
+        if self._discrete or only_drawn:
+            low, high = -np.inf, np.inf
+        else:
+            prior_checks.check_resolution(name, draws)
+        prior_checks.check_draws(name, draws, low, high)
+        self._intervals = Intervals.around(low, high, draws)
+        self.pilot = self._intervals.coordinates(draws).reshape(_PILOT, -1)
+        self.edges, self.inner_edges = (
+            tuple(each.ravel() for each in self._intervals.near_bounds(steps))
+            for steps in (MARGIN, INNER_MARGIN)
+        )
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         value = self._prior.rvs(size=(count, *self._shape), random_state=rng)
-        if self._discrete:
-            free = value + rng.random(value.shape)
-        else:
-            with np.errstate(all="ignore"):
-                up, down = np.log(value - self._low), -np.log(self._high - value)
-                free = np.select(self._kinds, [up + down, up, down], value)
-        return _finite(free.reshape(count, -1))
+        free = value + rng.random(value.shape) if self._discrete else value
+        return np.asarray(self._intervals.coordinates(free).reshape(count, -1))
 
     def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
         free = coordinates.reshape(-1, *self._shape)
         with np.errstate(all="ignore"):
-            value = self._bounded(free, special.expit)
+            value = self._bounded(free)
             if self._discrete:
-                log_density = self._prior.logpmf(value)
+                log_prior = self._prior.logpmf(value)
             else:
-                low, high = self._low, self._high
-                slope = np.log(high - low) + special.log_expit(free) + special.log_expit(-free)
-                log_density = self._prior.logpdf(value) + np.select(
-                    self._kinds, [slope, free, -free]
-                )
-        return value.reshape(len(free), -1), log_density.reshape(len(free), -1).sum(axis=1)
+                log_prior = self._prior.logpdf(value) + self._intervals.log_jacobian(free)
+        return value.reshape(len(free), -1), log_prior.reshape(len(free), -1).sum(axis=1)
 
     def values(self, coordinates: jax.Array) -> jax.Array:
-        return jnp.ravel(self._bounded(coordinates.reshape(self._shape), jax.nn.sigmoid))
+        return jnp.ravel(self._bounded(coordinates.reshape(self._shape)))
 
-    def _bounded(self, free: Any, expit: Callable[[Any], Any]) -> Any:
-        xp = free.__array_namespace__()
-        if self._discrete:
-            return xp.floor(free)
-        both, below, above = self._kinds
-        # Branches not taken stay finite, or their gradients would spoil the one taken.
-        low, high = np.where(below, self._low, 0), np.where(above, self._high, 0)
-        growth = xp.exp(free * (1.0 * below - above))
-        one_sided = xp.where(below, low + growth, xp.where(above, high - growth, free))
-        return xp.where(both, low + (high - low) * expit(free), one_sided)
+    def _bounded(self, free: Any) -> Any:
+        is_whole = self._discrete
+        return free.__array_namespace__().floor(free) if is_whole else self._intervals.values(free)
 
 
-def _is_list(node: Any) -> bool:
-    """NumPyro keeps a list of numbers as it is, and then cannot compute with it."""
-    return isinstance(node, list) and bool(node) and numbers(node) is not None
-
-
-def _widened(leaf: Any) -> Any:
-    """Arguments made before float64 was switched on would otherwise round every draw."""
-    is_single = hasattr(leaf, "dtype") and leaf.dtype == np.float32
-    return np.asarray(leaf, np.float64) if is_single or _is_list(leaf) else leaf
-
-
-def _finite(coordinates: Array) -> Array:
-    return np.nan_to_num(coordinates, nan=np.nan, posinf=_FURTHEST, neginf=-_FURTHEST)
+@contextmanager
+def _tracing(names: Iterable[str]) -> Iterator[None]:
+    try:
+        with jax.enable_x64(True), numpyro.validation_enabled(False):
+            yield
+    except LindleyError:
+        raise
+    except Exception as error:
+        raise ModelError(
+            f"Among the priors of {list(names)}, one raised {error!r}. A class of your own needs "
+            "sample(key, sample_shape=()) and log_prob(value), written with jax.numpy."
+        ) from error

@@ -3,24 +3,30 @@
 import copy
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from numbers import Real as RealNumber
 from typing import Any
 
+import jax
 import numpy as np
 
 from lindley.arrays import Array, Shape
 from lindley.errors import DesignError, ModelError
+from lindley.model.audit import Probes, audit
 from lindley.model.constraint import FeasibleSet
 from lindley.model.cost import Cost
 from lindley.model.draws import Draws
 from lindley.model.experiment import Experiment
 from lindley.model.functions import named_arguments
+from lindley.model.guard import Guard
+from lindley.model.jaxprs import Frozen
 from lindley.model.latent import Integrated, Nodes
 from lindley.model.layout import Layout
-from lindley.model.likelihood import Likelihood, LikelihoodFunction, with_own_past
+from lindley.model.likelihood import Likelihood
+from lindley.model.likelihood_function import LikelihoodFunction, outcome_layout, own_history
+from lindley.model.outcomes import named
 from lindley.model.prior import Prior
-from lindley.model.process import History
 from lindley.model.space import DesignSpace
 from lindley.model.summary import Summary
 from lindley.model.traced import TracedFunction
@@ -67,7 +73,7 @@ class Model:
         cost: Callable[..., Any] | None = None,
         process: str | None = None,
     ) -> None:
-        self.prior, self.latent = Prior(prior), Prior(latent or {})
+        self.prior, self.latent = Prior(prior), Prior(latent or {}, only_drawn=True)
         self.space, self._given_prior = DesignSpace(design), prior
         self.feasible = FeasibleSet(self.space, constraint)
         self.cost = None if cost is None else Cost(self.space, cost)
@@ -91,24 +97,24 @@ class Model:
         if process is not None:
             self._check_process(process, likelihood is not None)
 
-        self._traced: list[TracedFunction] = []
+        self.guards: list[Guard] = []
         self.likelihood: Experiment | None = None
         self.full_likelihood: Likelihood | None = (
             None  # of `inputs`: latents are not integrated out
         )
         self.outcomes = Layout({})  # the likelihood's
+        self.refusal: ModelError | None = None  # why the likelihood serves only to simulate
         if likelihood is not None:
-            self.likelihood = self.full_likelihood = Likelihood(self._likelihood(likelihood))
+            self.likelihood = self.full_likelihood = self._likelihood(likelihood)
             self.outcomes = self.full_likelihood.function.outcomes
-            self.check_outcome_names(self.outcomes.shapes)
-            _check_size("outcomes", self.outcomes.size, MAX_OUTPUTS)
+            self.refusal = self.full_likelihood.function.refusal
             if latent:
                 self.likelihood = Integrated(
                     self.full_likelihood, Nodes(latent, self.full_likelihood)
                 )
 
         self.simulator_arguments: tuple[str, ...] = ()
-        self.jax_simulator: TracedFunction | None = None
+        self.jax_simulator: Frozen | None = None  # of the inputs, a design and a key
         if simulator is not None:
             arguments = named_arguments(simulator, "simulator", self._names, ["rng", "key"])
             self.simulator_arguments = arguments
@@ -123,10 +129,8 @@ class Model:
                     "Remove timeout=."
                 )
             if "key" in arguments and process is None:
-                self.jax_simulator = TracedFunction(
-                    simulator, "simulator", arguments, self.inputs, self.space
-                )
-                self._traced.append(self.jax_simulator)
+                traced = TracedFunction(simulator, "simulator", arguments, self.inputs, self.space)
+                self.jax_simulator = traced.build(self._jax_simulator)
 
     def repeat(self, n: int) -> "Model":
         """The model of `n` independent experiments chosen together.
@@ -194,9 +198,9 @@ class Model:
 
     def checked(self, rows: Array) -> Array:
         """Flat designs, if the model's compiled functions can take them."""
-        for traced in self._traced:
+        for guard in self.guards:
             for row in rows:
-                traced.check_design(row)
+                guard.check_design(row)
         return rows
 
     def decode_design(self, flat: Array) -> dict[str, Any]:
@@ -211,7 +215,7 @@ class Model:
             f"Model(prior={list(self.prior.layout.shapes)}, design={self.space.variables}){repeats}"
         )
 
-    def _likelihood(self, function: Callable[..., Any]) -> LikelihoodFunction:
+    def _likelihood(self, function: Callable[..., Any]) -> Likelihood:
         extras = ["past"] if self.process else []
         arguments = named_arguments(function, "likelihood", self._names, extras)
         if self.process and "past" not in arguments:
@@ -220,15 +224,31 @@ class Model:
                 "the next outcome given it. If looks are independent, leave process= out."
             )
 
-        def traced(history: History | None) -> LikelihoodFunction:
-            compiled = TracedFunction(
-                function, "likelihood", arguments, self.inputs, self.space, history
-            )
-            return LikelihoodFunction(compiled, self.inputs, self.space)
+        def checked(traced: TracedFunction) -> LikelihoodFunction:
+            if self.process:
+                history = own_history(lambda past: outcome_layout(replace(traced, history=past)))
+                traced = replace(traced, history=history)
+            outcomes = outcome_layout(traced)
+            self.check_outcome_names(outcomes.shapes)
+            _check_size("outcomes", outcomes.size, MAX_OUTPUTS)
+            return LikelihoodFunction(traced, outcomes)
 
-        found = with_own_past(traced) if self.process else traced(None)
-        self._traced.append(found.traced)
-        return found
+        traced = TracedFunction(function, "likelihood", arguments, self.inputs, self.space)
+        likelihood = Likelihood(traced.build(checked))
+        traced = likelihood.function.traced
+        probes = Probes([self.prior, self.latent], self.feasible, traced.design_size)
+        self.guards.append(Guard(traced, probes))
+        audit(likelihood, probes)
+        return likelihood
+
+    def _jax_simulator(self, traced: TracedFunction) -> Frozen:
+        def as_arrays(result: Any, key: jax.Array) -> dict[str, jax.Array]:
+            return {name: jax.numpy.asarray(value) for name, value in named(result).items()}
+
+        simulator = traced.frozen(as_arrays, traced.key_example)
+        probes = Probes([self.prior, self.latent], self.feasible, traced.design_size)
+        self.guards.append(Guard(traced, probes))
+        return simulator
 
     def _check_process(self, process: Any, has_likelihood: bool) -> None:
         time = self.space.variables.get(process) if isinstance(process, str) else None

@@ -12,6 +12,9 @@ import numpyro.distributions as dist
 
 from lindley.arrays import Array
 from lindley.errors import ModelError
+from lindley.model import prior_checks
+from lindley.model.circular import Circles, circle_of
+from lindley.model.corrected import Corrected
 from lindley.model.draws import Draws
 from lindley.model.layout import Layout
 from lindley.model.marginals import Marginals, NumPyroMarginals, SciPyMarginal
@@ -39,7 +42,8 @@ class Prior:
     shares: Array | None = None
     """Of competing models. The first parameter is then the index of the true one."""
 
-    def __init__(self, priors: Mapping[str, Any] | Draws) -> None:
+    def __init__(self, priors: Mapping[str, Any] | Draws, only_drawn: bool = False) -> None:
+        """Priors that are `only_drawn` from, as latents are for a simulator, need no density."""
         if isinstance(priors, Draws):
             self._assemble([priors], priors.layout.shapes)
             return
@@ -51,9 +55,25 @@ class Prior:
         numpyro = {
             name: each for name, each in known.items() if isinstance(each, dist.Distribution)
         }
-        parts: list[Marginals] = [NumPyroMarginals(numpyro)] if numpyro else []
-        parts += [SciPyMarginal(name, known[name]) for name in known if name not in numpyro]
-        self._assemble(parts, priors)
+        parts: list[NumPyroMarginals | SciPyMarginal] = [
+            *([NumPyroMarginals(numpyro, only_drawn)] if numpyro else []),
+            *(
+                SciPyMarginal(name, known[name], only_drawn)
+                for name in known
+                if name not in numpyro
+            ),
+        ]
+        self._assemble(list(map(_checked, parts)), priors)
+        circles = {name: circle_of(each) for name, each in known.items()}
+        self.circles = Circles._make(
+            self.layout.pack(
+                {
+                    n: np.broadcast_to(circles[n][i], shape)
+                    for n, shape in self.layout.shapes.items()
+                }
+            )
+            for i in range(2)
+        )
 
     @staticmethod
     def of_competitors(members: Mapping[str, "Prior"], shares: Array) -> "Prior":
@@ -61,6 +81,8 @@ class Prior:
         parts += [_Member(name, each) for name, each in members.items() if each.dimension]
         joint._assemble(parts, [name for part in parts for name in part.layout.shapes])
         joint.shares = shares
+        circles = [Circles.none(1), *(each.circles for each in members.values())]
+        joint.circles = Circles._make(map(np.concatenate, zip(*circles, strict=True)))
         return joint
 
     def given(self, index: int) -> "Prior":
@@ -79,6 +101,7 @@ class Prior:
         self.dimension = sum(part.dimension for part in parts)
         self.discrete = np.concatenate([np.empty(0, bool), *(part.discrete for part in parts)])
         self._order = self.layout.pack(stored.split(np.arange(stored.size))).astype(int)
+        self.circles = Circles.none(self.layout.size)
 
     def draw(self, rng: np.random.Generator, count: int) -> Points:
         points = self.at(np.concatenate([part.draw(rng, count) for part in self._parts], axis=1))
@@ -149,6 +172,13 @@ class _Member:
         return self._prior.values(coordinates)
 
 
+def _checked(part: NumPyroMarginals | SciPyMarginal) -> Marginals:
+    corrected = Corrected(part)
+    if not (part.is_trusted or prior_checks.is_balanced(corrected)):
+        raise prior_checks.disagreement("' or '".join(part.layout.shapes))
+    return corrected if corrected.is_needed else part
+
+
 def recognised(name: str, prior: Any) -> Any:
     kind = type(prior).__name__
     if isinstance(prior, dist.Delta | dist.ImproperUniform):
@@ -156,13 +186,29 @@ def recognised(name: str, prior: Any) -> Any:
             f"The prior of '{name}' is {kind}, which has no proper density. Give a proper "
             "distribution, or make a known value a constant in the model's function."
         )
-    if isinstance(prior, dist.Distribution) or hasattr(getattr(prior, "dist", None), "rvs"):
+    if isinstance(prior, dist.Distribution):
         return prior
-    if kind == "multivariate_normal_frozen":
-        return dist.MultivariateNormal(prior.mean, scale_tril=np.linalg.cholesky(prior.cov))
-    if kind == "dirichlet_frozen":
-        return dist.Dirichlet(np.asarray(prior.alpha, float))
+    with jax.enable_x64(True):  # or NumPyro would round the arguments to single precision
+        if getattr(getattr(prior, "dist", None), "name", None) == "vonmises":
+            return _von_mises(name, *prior.args, **prior.kwds)
+        if kind == "multivariate_normal_frozen":
+            return dist.MultivariateNormal(prior.mean, scale_tril=np.linalg.cholesky(prior.cov))
+        if kind == "dirichlet_frozen":
+            return dist.Dirichlet(np.asarray(prior.alpha, float))
+    if hasattr(getattr(prior, "dist", None), "rvs"):
+        return prior
     raise ModelError(
         f"The prior of '{name}' is {prior!r}. Give a NumPyro distribution such as "
         "dist.Normal(0, 1), or a frozen SciPy one such as scipy.stats.norm(0, 1)."
     )
+
+
+def _von_mises(name: str, kappa: Any, loc: Any = 0, scale: Any = 1) -> Any:
+    """SciPy's density repeats along the whole line, so it is no prior until held to one turn."""
+    if np.any(np.not_equal(scale, 1)) or not np.all(np.greater(kappa, 0)):
+        raise ModelError(
+            f"The prior of '{name}' is a von Mises distribution with kappa={kappa} and "
+            f"scale={scale}. Give a positive kappa and no scale: the angle is then in radians, "
+            "and the model can convert it."
+        )
+    return dist.VonMises(np.asarray(loc, float), np.asarray(kappa, float))

@@ -11,10 +11,10 @@ from lindley.arrays import Array
 from lindley.compiled import as_key, compiled, in_chunks
 from lindley.errors import SimulatorError
 from lindley.model.competing import member_columns
+from lindley.model.jaxprs import Frozen
 from lindley.model.likelihood import Likelihood
 from lindley.model.model import Model
 from lindley.model.outcomes import named, unnamed
-from lindley.model.traced import TracedFunction
 from lindley.model.variables import Choice
 from lindley.seeds import stream
 from lindley.simulation.calls import Task
@@ -163,7 +163,7 @@ def _compiled(model: Model, batch: Batch) -> Iterator[Piece]:
 
 
 @lru_cache(maxsize=16)
-def _program(source: TracedFunction | Likelihood) -> Callable[..., Any]:
+def _program(source: Frozen | Likelihood) -> Callable[..., Any]:
     def runs(
         words: jax.Array, indices: jax.Array, parameters: jax.Array, designs: jax.Array
     ) -> Any:
@@ -171,13 +171,9 @@ def _program(source: TracedFunction | Likelihood) -> Callable[..., Any]:
             key = jax.random.fold_in(as_key(words), index)
             if isinstance(source, Likelihood):
                 return source.sample(key, row[None], design)[0]
-            return source.apply(_as_arrays, row, design, key=key)
+            return source(row, design, key)
 
         # One at a time: under `vmap` a sampler runs the branches that its own guards would skip.
         return jax.lax.map(lambda inputs: one(*inputs), (indices, parameters, designs))
 
     return compiled(runs)
-
-
-def _as_arrays(result: Any) -> dict[str, jax.Array]:
-    return {name: jax.numpy.asarray(value) for name, value in named(result).items()}

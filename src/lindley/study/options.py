@@ -89,6 +89,8 @@ class Options:
             surrogate = Neural() if model.likelihood is None else None
         else:
             surrogate = _method("surrogate", surrogate, _SURROGATES, Surrogate)
+        if model.refusal and not (surrogate and model.simulator):
+            raise ModelError(str(model.refusal))
         if isinstance(surrogate, Pointwise) and search == "auto":
             search = Bayesian()  # each evaluation costs many runs
         if not isinstance(outliers, Real) or not 0 <= float(outliers) <= 0.5:

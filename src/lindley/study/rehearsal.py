@@ -77,7 +77,7 @@ def _direct(model: Model, layout: Layout) -> Source:
 
     def sample(key: jax.Array, parameters: jax.Array, design: jax.Array) -> Any:
         simulator: Any = model.jax_simulator
-        return simulator.apply(flat, parameters[0], design, key=key)[None], jnp.zeros(1)
+        return flat(simulator(parameters[0], design, key))[None], jnp.zeros(1)
 
     return Source(sample, None)
 

@@ -1,0 +1,68 @@
+"""Refuse parameters and designs at which a user's JAX function would silently compute nonsense."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.compiled import as_key, compiled, in_chunks
+from lindley.errors import DesignError, LindleyError, ModelError
+from lindley.model import anatomy
+from lindley.model.arithmetic import FAULTS, fault_finder
+from lindley.model.audit import Probes
+from lindley.model.outcomes import named
+from lindley.model.text import describe
+from lindley.model.traced import TracedFunction
+
+_ROWS = 64  # of parameters, at which each design that a user gives is tried
+_SETS = 64  # of particles, which are spread over the design space when the model is built
+
+
+class Guard:
+    """Most functions neither index nor multiply whole numbers, and for them this does nothing."""
+
+    def __init__(self, traced: TracedFunction, probes: Probes) -> None:
+        self._traced, self._passed = traced, set[bytes]()
+        size = max(traced.inspect(lambda result: len(_numbers(result))))
+
+        def padded(result: Any, key: jax.Array) -> jax.Array:
+            return jnp.pad(numbers := _numbers(result), (0, size - len(numbers)))
+
+        faults = fault_finder(traced.frozen(padded, traced.key_example))
+        self.is_needed = faults is not None
+        if faults is None:
+            return
+
+        def each_row(parameters: jax.Array, designs: jax.Array) -> Any:
+            keys = jax.random.split(as_key(jnp.zeros(2, jnp.uint32)), len(parameters))
+            # One at a time, since a map would run the branches that the function itself skips.
+            return jax.lax.map(lambda inputs: faults(*inputs), (parameters, designs, keys))
+
+        self._faults = compiled(each_row, optimised=False)
+        particles = probes.particles(_SETS).reshape(-1, traced.parameters.size)
+        self._particles = particles[:_ROWS]
+        if len(designs := probes.designs):
+            self.check(particles, designs[np.arange(len(particles)) % len(designs)], ModelError)
+
+    def check_design(self, flat: Array) -> None:
+        self._traced.check_design(flat)
+        if self.is_needed and flat.tobytes() not in self._passed:
+            design = np.pad(flat, (0, self._traced.design_size - len(flat)))
+            self.check(self._particles, np.tile(design, (_ROWS, 1)), DesignError)
+            self._passed.add(flat.tobytes())
+
+    def check(self, parameters: Array, designs: Array, error: type[LindleyError]) -> None:
+        """Raise `error` for the first row of `parameters` and `designs` that meets a fault."""
+        for row, kind in np.argwhere(in_chunks(self._faults, _ROWS, parameters, designs))[:1]:
+            traced = self._traced
+            values = traced.space.decode(designs[row]) | traced.parameters.unpack(parameters[row])
+            used = {name: value for name, value in values.items() if name in traced.arguments}
+            raise error(f"At {describe(used)}, the {traced.role} {list(FAULTS.values())[kind]}")
+
+
+def _numbers(result: Any) -> jax.Array:
+    """All that the function computed: the arguments of its distributions, or its outcomes."""
+    found = [each for each in anatomy.arrays(dict(named(result))) if isinstance(each, jax.Array)]
+    return jnp.concatenate([jnp.zeros(0), *(each.ravel().astype(float) for each in found)])

@@ -1,0 +1,89 @@
+"""Unconstrained coordinates for numbers that lie between bounds."""
+
+from typing import Any
+
+import numpy as np
+
+from lindley.arrays import Array
+
+MARGIN = 16
+"""Values keep so many floating-point steps from a bound, where a density may be 0 or infinite."""
+INNER_MARGIN = 256
+"""Between this and `MARGIN`, the rate at which a density falls towards a bound is measured."""
+_LEAST_STEP = 1e-301  # next to a bound of zero
+_FINE = 1e-9  # of a prior's spread: the resolution that its coordinates should keep
+_REMOTE = 1e3  # spreads between a bound and the nearest draw
+
+
+class Intervals:
+    """Maps the real line onto each entry's interval, in NumPy or in JAX.
+
+    It is the logistic function between two bounds, the exponential beside one, and otherwise the
+    identity. Coordinates beyond `edges` all give the value nearest to the bound that still differs
+    from it.
+    """
+
+    def __init__(self, low: Array, high: Array) -> None:
+        self._has_low, self._has_high = np.isfinite(low), np.isfinite(high)
+        self._has_both = self._has_low & self._has_high
+        # Branches not taken stay finite, or their gradients would spoil the one taken.
+        self._low, self._high = np.where(self._has_low, low, 0), np.where(self._has_high, high, 0)
+        self._width = np.where(self._has_both, self._high - self._low, 1)
+        self.edges = self.near_bounds(MARGIN)
+
+    @staticmethod
+    def around(low: Any, high: Any, draws: Array) -> "Intervals":
+        """Leaves out a bound, such as -1e20, so remote that the draws would be lost beside it."""
+        first, last = np.quantile(draws, [0.25, 0.75], axis=0, method="nearest")
+
+        def kept(bound: Any, nearest: Array, otherwise: float) -> Array:
+            with np.errstate(invalid="ignore", over="ignore"):
+                is_coarse = np.spacing(np.abs(bound)) > _FINE * (last - first)
+                is_remote = np.abs(bound - nearest) > _REMOTE * (last - first)
+            return np.where(is_coarse & is_remote, otherwise, bound)
+
+        low, high = np.asarray(low, float), np.asarray(high, float)
+        return Intervals(
+            kept(low, draws.min(axis=0), -np.inf), kept(high, draws.max(axis=0), np.inf)
+        )
+
+    def near_bounds(self, steps: int) -> tuple[Array, Array]:
+        """The least and the greatest coordinate that are `steps` away from a bound."""
+        above, below = (
+            np.log(steps * np.maximum(np.spacing(np.abs(end)), _LEAST_STEP)) - np.log(self._width)
+            for end in (self._low, self._high)
+        )
+        lowest = np.select([self._has_low, self._has_high], [above, below], -np.inf)
+        return lowest, np.where(self._has_both, -below, np.inf)
+
+    def values(self, coordinates: Any) -> Any:
+        if not (self._has_low | self._has_high).any():
+            return coordinates
+        xp = coordinates.__array_namespace__()
+        free = xp.clip(coordinates, *self.edges)
+        is_nearer_high = self._has_high & (~self._has_low | (free > 0))
+        inward = xp.where(self._has_both & is_nearer_high, -free, free)
+        distance = xp.exp(xp.where(self._has_low | self._has_high, inward, 0))
+        distance = distance * self._width / (1 + xp.where(self._has_both, distance, 0))
+        bounded = xp.where(is_nearer_high, self._high - distance, self._low + distance)
+        return xp.where(self._has_low | self._has_high, bounded, coordinates)
+
+    def coordinates(self, values: Any) -> Any:
+        """The inverse of `values`. A value on a bound gets a coordinate just beyond the edge."""
+        if not (self._has_low | self._has_high).any():
+            return values
+        xp = values.__array_namespace__()
+        with np.errstate(all="ignore"):
+            up, down = (xp.log(xp.maximum(x, 0)) for x in (values - self._low, self._high - values))
+            free = xp.where(self._has_low, up, xp.where(self._has_high, down, values))
+            free = xp.where(self._has_both, up - down, free)
+        return xp.clip(free, self.edges[0] - 1, self.edges[1] + 1)
+
+    def log_jacobian(self, coordinates: Any) -> Any:
+        """For each entry, the logarithm of the slope of `values`."""
+        xp = coordinates.__array_namespace__()
+        one_sided = xp.where(self._has_low | self._has_high, coordinates, 0)
+        if not self._has_both.any():
+            return one_sided
+        logistic = -xp.logaddexp(coordinates, 0) - xp.logaddexp(-coordinates, 0)
+        return xp.where(self._has_both, np.log(self._width) + logistic, one_sided)

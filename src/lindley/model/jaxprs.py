@@ -1,0 +1,133 @@
+"""Trace a function once, and replace operations within what was traced."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+Rule = Callable[[Any], Callable[..., Any] | None]
+"""For an equation, a function of its inputs to take its place, or None to leave it."""
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Frozen:
+    """A function as it was when traced. Later changes to what it read have no effect on it."""
+
+    jaxpr: Any
+    tree: Any  # of its result
+
+    @staticmethod
+    def of(function: Callable[..., Any], *examples: Any) -> "Frozen":
+        with jax.enable_x64(True):
+            jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+        traced = Frozen(jaxpr, jax.tree.structure(shapes))
+        return traced.rewritten(_callback_in_double_precision, _copied)
+
+    def __call__(self, *arguments: Any) -> Any:
+        pairs = zip(arguments, self.jaxpr.in_avals, strict=True)
+        inputs = [x if x.dtype == aval.dtype else x.astype(aval.dtype) for x, aval in pairs]
+        return jax.tree.unflatten(self.tree, self._call(*inputs))
+
+    @cached_property
+    def _call(self) -> Callable[..., Any]:
+        # JAX keeps the mapped and differentiated forms of a jitted call, for all programs to share.
+        return jax.jit(core.jaxpr_as_fun(self.jaxpr))
+
+    def rewritten(
+        self, rule: Rule, constant: Callable[[Any], Any] = lambda value: value
+    ) -> "Frozen":
+        """With `rule` applied to each equation and `constant` to each array, at every depth.
+
+        The result is this very object if neither changes anything.
+        """
+        with jax.enable_x64(True):
+            jaxpr = _rewritten(self.jaxpr, rule, constant)
+        return self if jaxpr is self.jaxpr else Frozen(jaxpr, self.tree)
+
+
+def _rewritten(node: Any, rule: Rule, constant: Callable[[Any], Any]) -> Any:
+    """`node` is a jaxpr, or any parameter of an equation, which may hold jaxprs."""
+    if type(node) is tuple:
+        items = [_rewritten(each, rule, constant) for each in node]
+        return node if _same(items, node) else tuple(items)
+    if not isinstance(node, core.ClosedJaxpr | core.Jaxpr):
+        return node
+    consts = [constant(each) for each in getattr(node, "consts", ())]
+    if not _same(consts, getattr(node, "consts", ())):
+        node = node.replace(consts=consts)
+    inner: Any = getattr(node, "jaxpr", node)
+    equations = [_equation(each, rule, constant) for each in inner.eqns]
+    if _same(equations, inner.eqns):
+        return node
+    changed = inner.replace(eqns=equations)
+    return changed if inner is node else node.replace(jaxpr=changed)
+
+
+def _equation(equation: Any, rule: Rule, constant: Callable[[Any], Any]) -> Any:
+    if replacement := rule(equation):
+        inputs = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
+        (call,) = jax.make_jaxpr(jax.jit(replacement))(*inputs).eqns
+        return call.replace(invars=equation.invars, outvars=equation.outvars)
+    params = {name: _rewritten(each, rule, constant) for name, each in equation.params.items()}
+    is_same = _same(list(params.values()), list(equation.params.values()))
+    return equation if is_same else equation.replace(params=params)
+
+
+def _same(first: Any, second: Any) -> bool:
+    return all(a is b for a, b in zip(first, second, strict=True))
+
+
+def _copied(value: Any) -> Any:
+    """A NumPy array could still be changed in place."""
+    return value if isinstance(value, jax.Array) else np.array(value)
+
+
+def _callback_in_double_precision(equation: Any) -> Callable[..., Any] | None:
+    """JAX runs a callback in a thread of its own, where it would round to single precision.
+
+    Wide numbers therefore cross as pairs of 32-bit words. A callback that has not said how it is
+    to be mapped is called once for each element.
+    """
+    if equation.primitive.name != "pure_callback":
+        return None
+    callback, results = equation.params["callback"], [each.aval for each in equation.outvars]
+    given = [each.aval for each in equation.invars]
+
+    def is_wide(aval: Any) -> bool:
+        return bool(aval.dtype.itemsize == 8 and aval.dtype.kind in "iuf")
+
+    def on_host(*words: Any) -> list[Any]:
+        arguments = [
+            np.ascontiguousarray(each).view(aval.dtype)[..., 0] if is_wide(aval) else each
+            for each, aval in zip(words, given, strict=True)
+        ]
+        with jax.enable_x64(True):
+            found = callback(*arguments)
+        return [
+            np.array(each, aval.dtype, order="C")[..., None].view(np.uint32)
+            if is_wide(aval)
+            else np.asarray(each, aval.dtype)
+            for each, aval in zip(found, results, strict=True)
+        ]
+
+    def replacement(*arguments: jax.Array) -> list[jax.Array]:
+        cast = jax.lax.bitcast_convert_type
+        shapes = [
+            jax.ShapeDtypeStruct((*aval.shape, 2), np.uint32) if is_wide(aval) else aval
+            for aval in results
+        ]
+        words = [cast(each, jnp.uint32) if is_wide(each) else each for each in arguments]
+        method = equation.params["vmap_method"] or "sequential"
+        found = jax.pure_callback(on_host, shapes, *words, vmap_method=method)
+        return [
+            cast(each, aval.dtype) if is_wide(aval) else each
+            for each, aval in zip(found, results, strict=True)
+        ]
+
+    return replacement
