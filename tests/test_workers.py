@@ -1,10 +1,12 @@
 """Slow and external simulators: workers, time limits, and runs that are never paid for twice."""
 
+import multiprocessing
 import os
 import shutil
+import signal
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -33,7 +35,7 @@ def test_every_executor_gives_the_same_runs():
     def simulator(theta, d, rng):
         if theta > 0.98:
             raise ValueError("too hot")
-        return {"y": rng.normal(theta, d, 2)}
+        return {"y": rng.normal(theta, d, 2), "spawned": rng.spawn(2)[1].random()}
 
     model = model_of(simulator)
     alone = run(model, *inputs(400), seed=3)
@@ -47,6 +49,7 @@ def test_every_executor_gives_the_same_runs():
             runs = run(placed, *inputs(400), seed=3)
             assert np.array_equal(runs.outcomes, alone.outcomes, equal_nan=True)
             assert runs.errors.tolist() == alone.errors.tolist()
+    assert len(np.unique(alone.finished().outcomes[:, 2])) == len(alone.finished())
     assert alone.errors[-1] == "ValueError: too hot"
 
 
@@ -61,7 +64,7 @@ def test_hangs_and_dead_processes_cost_only_their_own_runs():
         if index == 45:
             sum(range(10**14))  # heeds no signal
         if index == 50:
-            os._exit(7)
+            os._exit(1)  # as the watchdog does
         print("chatter")
         return rng.normal(theta)
 
@@ -74,6 +77,32 @@ def test_hangs_and_dead_processes_cost_only_their_own_runs():
     ]
     with pytest.raises(ly.SimulatorError, match="ZeroDivisionError"):
         ly.eig(model_of(lambda rng: 1 / 0, timeout=5), {"d": 1})
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It sends signals")
+def test_workers_that_are_interrupted_while_idle_are_replaced():
+    model = model_of(lambda theta: [theta, os.getpid()]).using(2)
+    before = set(run(model, *inputs(40), seed=0).outcomes[:, 1])
+    for pid in before:
+        os.kill(int(pid), signal.SIGINT)
+    time.sleep(0.2)
+    after = run(model, *inputs(40), seed=0)
+    assert np.array_equal(after.outcomes[:, :1], inputs(40)[0])
+    assert not before & set(after.outcomes[:, 1])
+
+
+def test_a_broken_process_pool_is_explained_and_the_remedy_works():
+    def simulator(theta):
+        return os._exit(0) if theta == 1 else theta
+
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn) as pool:
+        runs = run(model_of(simulator, timeout=60).using(pool), *inputs(4), seed=0)
+        assert runs.errors.tolist() == [""] * 3 + [
+            "ChildProcessError: its process ended with status 0"
+        ]
+        with pytest.raises(ly.SimulatorError, match=r"BrokenProcessPool.*timeout="):
+            run(model_of(simulator).using(pool), *inputs(4), seed=0)
 
 
 @pytest.mark.parametrize("stop", [10, 100])

@@ -1,13 +1,43 @@
 """Calls of a Python simulator. Workers import this, so it must not import JAX."""
 
 import pickle
+import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from lindley.arrays import Array
+from lindley.simulation.integers import checked
+
+
+class Exited(Exception):
+    """A call of `sys.exit`. It asks for everything to stop, so it is not one run's crash."""
+
+
+class _Seeds(ISpawnableSeedSequence):
+    """What `rng.spawn` draws on. It moves from run to run, so children depend on the run alone."""
+
+    def __init__(self, key: Array, position: int) -> None:
+        self._key = key.tolist()
+        self.move_to(position)
+
+    def move_to(self, position: int) -> None:
+        self._position, self._spawned = position, 0
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return self._sequence().generate_state(n_words, dtype)
+
+    def spawn(self, n_children: int) -> Any:
+        children = self._sequence().spawn(n_children)
+        self._spawned += n_children
+        return children
+
+    def _sequence(self) -> np.random.SeedSequence:
+        entropy = [*self._key, self._position]
+        return np.random.SeedSequence(entropy, n_children_spawned=self._spawned)
 
 
 class Task(NamedTuple):
@@ -29,16 +59,19 @@ class Task(NamedTuple):
 
     def calls(self) -> Iterator[Callable[[], Any]]:
         """One for each run, or one for them all if vectorised. Make each before taking the next."""
-        rng = np.random.Generator(np.random.Philox([*self.key.tolist(), self.first]))
+        seeds: Any = _Seeds(self.key, self.first)
+        rng = np.random.Generator(np.random.Philox(seeds))
         given = {"rng": rng} if self.takes_rng else {}
         if self.vectorized:
-            yield partial(self.simulator, **self.columns, **given)
+            columns = {name: checked(column) for name, column in self.columns.items()}
+            yield partial(self.simulator, **columns, **given)
             return
         # Moving one generator's counter is several times cheaper than making a generator per run.
         state = np.random.Philox(key=self.key).state
         for row in range(self.length):
             state["state"]["counter"][-1] = self.first + row
             rng.bit_generator.state = state
+            seeds.move_to(self.first + row)
             yield partial(
                 self.simulator,
                 **{name: column[row] for name, column in self.columns.items()},
@@ -52,8 +85,21 @@ def attempt(call: Callable[[], Any]) -> Any:
         result = call()
     except Exception as error:
         return error
+    except SystemExit as request:
+        return Exited(exit_call(request))
     # A simulator may fill and return the same array each time.
     return result if isinstance(result, int | float) else _copied(result)
+
+
+def exit_call(request: SystemExit) -> str:
+    """The call as the user may have written it, and where it stands."""
+    *_, (frame, line) = (
+        (frame, line)
+        for frame, line in traceback.walk_tb(request.__traceback__)
+        if frame.f_globals.get("__name__") != "_sitebuiltins"  # which holds `exit` and `quit`
+    )
+    code = "" if request.code is None else repr(request.code)
+    return f"sys.exit({code}) in {frame.f_code.co_filename}, line {line}"
 
 
 def _copied(result: Any) -> Any:

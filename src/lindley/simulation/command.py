@@ -1,19 +1,22 @@
 """An external program as a simulator."""
 
-import csv
-import io
 import os
 import signal
 import subprocess
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, final
 
 import numpy as np
 
 from lindley.errors import ModelError, SimulatorError
-from lindley.model.layout import column_name, split_column
+from lindley.model.layout import split_column
+from lindley.simulation import tables
 from lindley.simulation.calls import Task
+from lindley.simulation.children import Children
+from lindley.simulation.culprits import Crash, sifted
 
 _PATIENCE = 10.0  # seconds beyond one run's limit, after which a batch is tried in halves
 
@@ -51,32 +54,34 @@ class Command:
 
     def __call__(self, **given: Any) -> Any:
         """One run, for trying the program by hand. `seed` is 0 unless given."""
-        return self._run([{"seed": 0} | given], None)[0]
+        answer = self._launch(tables.input_lines([{"seed": 0} | given]), None, Children())
+        if isinstance(answer, Crash):
+            raise answer.error
+        return answer[0]
 
-    def results(self, task: Task, timeout: float | None) -> list[Any]:
-        """A batch that fails is halved, until only the runs at fault are lost."""
+    def results(self, task: Task, timeout: float | None, children: Children) -> list[Any]:
+        """A batch that fails is run again in parts, until only the runs at fault are lost."""
         # Distinct for each run of a study, and within the range of R's and C's integers.
         seeds = [
             (int(task.key[0]) + (task.first + row) * 1_103_515_245) % (2**31 - 1) + 1
             for row in range(task.length)
         ]
-        runs = [
-            {name: column[row] for name, column in task.columns.items()} | {"seed": seed}
-            for row, seed in enumerate(seeds)
-        ]
-        try:
-            return self._run(runs, timeout and min(timeout * len(runs), timeout + _PATIENCE))
-        except (ChildProcessError, TimeoutError) as error:
-            if len(runs) == 1:
-                return [error]
-        half = len(runs) // 2
-        return self.results(task.part(0, half), timeout) + self.results(
-            task.part(half, len(runs)), timeout
+        header, *rows = tables.input_lines(
+            [
+                {name: column[row] for name, column in task.columns.items()} | {"seed": seed}
+                for row, seed in enumerate(seeds)
+            ]
         )
 
-    def _run(self, runs: list[dict[str, Any]], limit: float | None) -> list[Any]:
-        table, rows = io.StringIO(), [_flat(run) for run in runs]
-        csv.writer(table, lineterminator="\n").writerows([rows[0], *(row.values() for row in rows)])
+        def launch(runs: list[int]) -> list[Any] | Crash:
+            limit = timeout and min(timeout * len(runs), timeout + _PATIENCE)
+            return self._launch([header, *(rows[run] for run in runs)], limit, children)
+
+        return sifted(launch, task.length)
+
+    def _launch(
+        self, lines: list[str], limit: float | None, children: Children
+    ) -> list[Any] | Crash:
         pipe = subprocess.PIPE
         try:
             process = subprocess.Popen(
@@ -94,40 +99,22 @@ class Command:
                 f"The program {self.argv} cannot be started in {self.cwd}: {error.strerror}. "
                 "Check its name and that it may be run."
             ) from error
-        with process:
-            try:
-                output, complaints = process.communicate(table.getvalue(), limit)
-            except BaseException as error:
-                os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
-                if isinstance(error, subprocess.TimeoutExpired):
-                    raise TimeoutError(f"no result after {limit:g} s") from None
-                raise
+        try:
+            with process, children.busy(partial(_kill, process)):
+                output, complaints = process.communicate("".join(lines), limit)
+        except subprocess.TimeoutExpired:
+            return Crash(TimeoutError(f"no result after {limit:g} s"), None)
         said = complaints.strip()[-230:] or "nothing on standard error"
         if process.returncode:
-            raise ChildProcessError(f"exit status {process.returncode}, with: {said}")
+            crash = ChildProcessError(f"exit status {process.returncode}, with: {said}")
+            return Crash(crash, tables.rows_written(output, self.outputs))
         try:
-            return [self._outcome(row) for row in self._numbers(output, len(runs))]
+            rows = tables.read_rows(output, self.outputs, len(lines) - 1)
         except ValueError as error:
             raise SimulatorError(
-                f"The output of {self.argv} cannot be used: {error}. It must be CSV with a header "
-                f"that names {self.outputs}, and a row for each run. The program said: {said}"
+                f"The output of {self.argv} cannot be used: {error} The program said: {said}"
             ) from error
-
-    def _numbers(self, output: str, count: int) -> list[list[float]]:
-        lines = [
-            [cell.strip() for cell in line] for line in csv.reader(output.splitlines()) if line
-        ]
-        start = next((i for i, line in enumerate(lines) if set(self.outputs) <= set(line)), None)
-        if start is None:
-            raise ValueError(f"it begins with {output[:80]!r}")
-        header, *rows = lines[start:]
-        if len(rows) != count or any(len(row) != len(header) for row in rows):
-            raise ValueError(
-                f"it should have {count} rows of {len(header)} cells, and has {len(rows)}, such "
-                f"as {rows[-1:]}"
-            )
-        places = [header.index(name) for name in self.outputs]
-        return [[np.nan if row[i] in ("", "NA") else float(row[i]) for i in places] for row in rows]
+        return [self._outcome(row) for row in rows]
 
     def _outcome(self, row: list[float]) -> dict[str, Any]:
         outcome = {}
@@ -137,11 +124,7 @@ class Command:
         return outcome
 
 
-def _flat(run: dict[str, Any]) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
-    for name, value in run.items():
-        entries = (
-            np.ndenumerate(value.astype(object)) if isinstance(value, np.ndarray) else [((), value)]
-        )
-        cells |= {column_name(name, index): entry for index, entry in entries}
-    return cells
+def _kill(process: "subprocess.Popen[str]") -> None:
+    """With whatever it has started, as a wrapper script starts the real program."""
+    with suppress(ProcessLookupError):  # it may have ended just now
+        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()

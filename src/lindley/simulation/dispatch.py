@@ -1,5 +1,6 @@
 """Hand a simulator's runs to whatever performs them, and give back each piece as it is done."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -10,7 +11,9 @@ from typing import Any
 import cloudpickle
 
 from lindley.cores import core_count
-from lindley.simulation.calls import Task, attempt, sendable
+from lindley.errors import LindleyError, SimulatorError
+from lindley.simulation.calls import Exited, Task, attempt, sendable
+from lindley.simulation.children import Children
 from lindley.simulation.command import Command
 from lindley.simulation.isolation import Workers
 
@@ -20,6 +23,8 @@ Piece = tuple[int, list[Any]]
 _SECONDS, _PROGRAM_SECONDS = 0.2, 2.0  # that a piece should take; a program is slow to start
 _MOST_PIECES = 256  # on their way at once, to an executor of unknown size
 _local_workers = Workers()
+if hasattr(os, "register_at_fork"):  # two processes must not talk to one worker
+    os.register_at_fork(after_in_child=_local_workers.disown)
 
 
 def dispatch(task: Task, executor: Any, timeout: float | None) -> Iterator[Piece]:
@@ -30,11 +35,15 @@ def dispatch(task: Task, executor: Any, timeout: float | None) -> Iterator[Piece
         return
 
     with ExitStack() as stack:
+        children = Children()
+        stack.callback(children.end)
         if executor is None or isinstance(executor, int):
             count = executor or (1 if is_program else core_count())
             pool: Any = ThreadPoolExecutor(count)
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            submit = partial(pool.submit, _performed, timeout=timeout, apart=True)
+            submit = partial(
+                pool.submit, _performed, timeout=timeout, children=children, apart=True
+            )
         else:
             pool = (
                 executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
@@ -44,11 +53,10 @@ def dispatch(task: Task, executor: Any, timeout: float | None) -> Iterator[Piece
                 if pool is not executor
                 else getattr(pool, "_max_workers", _MOST_PIECES)
             )
-            submit = partial(pool.submit, _performed, timeout=timeout)
+            shared = children if isinstance(pool, ThreadPoolExecutor) else None
+            submit = partial(pool.submit, _performed, timeout=timeout, children=shared)
             task = task if is_program else task._replace(simulator=_Portable(task.simulator))
-        yield from _spread(
-            task, submit, max(count, 1), _PROGRAM_SECONDS if is_program else _SECONDS
-        )
+        yield from _spread(task, submit, max(count, 1))
 
 
 def _here(task: Task) -> Iterator[Piece]:
@@ -56,7 +64,7 @@ def _here(task: Task) -> Iterator[Piece]:
     try:
         for call in task.calls():
             results.append(attempt(call))
-            if time.monotonic() - began > _SECONDS:
+            if time.monotonic() - began > _SECONDS or isinstance(results[-1], Exited):
                 done, results, began = results, [], time.monotonic()
                 yield start, done
                 start += len(done)
@@ -65,14 +73,17 @@ def _here(task: Task) -> Iterator[Piece]:
             yield start, results
 
 
-def _spread(
-    task: Task, submit: Callable[[Task], "Future[Any]"], workers: int, seconds: float
-) -> Iterator[Piece]:
+def _spread(task: Task, submit: Callable[[Task], "Future[Any]"], workers: int) -> Iterator[Piece]:
+    is_program = isinstance(task.simulator, Command)
+    seconds = _PROGRAM_SECONDS if is_program else _SECONDS
+    # A spare piece keeps a worker busy. But a process pool cannot cancel one, and would launch a
+    # program for it after Ctrl-C.
+    most_running = workers if is_program else 2 * workers
     running: dict[Future[Any], int] = {}
     start, size = 0, task.length if task.vectorized else 1
     try:
         while start < task.length or running:
-            while start < task.length and len(running) < 2 * workers:
+            while start < task.length and len(running) < most_running:
                 # The last pieces are smaller, so that all workers finish together.
                 count = size if task.vectorized else min(size, -(-(task.length - start) // workers))
                 running[submit(task.part(start, start + count))] = start
@@ -81,17 +92,28 @@ def _spread(
                 results, took = future.result()
                 size = max(1, int(len(results) * min(seconds / (took + 1e-9), 16)))
                 yield running.pop(future), results
+    except LindleyError:
+        raise
+    except Exception as error:  # the simulator's own errors come back as results
+        raise SimulatorError(
+            f"The executor failed with {type(error).__name__}: {error}. If the simulator can end "
+            "its own process, give the model a timeout=, or give executor= a number of workers: "
+            "each such run is then lost alone."
+        ) from error
     finally:
         for future in running:
             future.cancel()
 
 
-def _performed(task: Task, timeout: float | None, apart: bool = False) -> tuple[list[Any], float]:
-    began = time.monotonic()
+def _performed(
+    task: Task, timeout: float | None, children: Children | None, apart: bool = False
+) -> tuple[list[Any], float]:
+    """`children` is None in another process than the caller's, which cannot share them."""
+    began, children = time.monotonic(), children or Children()
     if isinstance(task.simulator, Command):
-        results = task.simulator.results(task, timeout)
+        results = task.simulator.results(task, timeout, children)
     elif apart or timeout:
-        results = _local_workers.results(task, timeout)
+        results = _local_workers.results(task, timeout, children)
     else:
         results = [sendable(attempt(call)) for call in task.calls()]
     return results, time.monotonic() - began

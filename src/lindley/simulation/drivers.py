@@ -17,7 +17,7 @@ from lindley.model.model import Model
 from lindley.model.outcomes import named, unnamed
 from lindley.model.variables import Choice
 from lindley.seeds import stream
-from lindley.simulation.calls import Task
+from lindley.simulation.calls import Exited, Task
 from lindley.simulation.command import Command
 from lindley.simulation.dispatch import Piece, dispatch
 
@@ -74,6 +74,13 @@ def singly(results: Iterable[Any]) -> Iterator[Any]:
             yield unnamed(parts)
 
 
+def refused_exit(role: str, call: str) -> SimulatorError:
+    return SimulatorError(
+        f"The {role} called {call}. Remove that call: return NaN where a real experiment would "
+        "fail too, and let a simulator raise an exception for a run that should be left out."
+    )
+
+
 def _competing(model: Model, batch: Batch) -> Iterator[Piece]:
     indices, streams = batch.parameters[:, 0].astype(int), {}
     for index, (member, columns) in enumerate(
@@ -111,7 +118,10 @@ def _dispatched(
     task = Task(
         simulator, columns, "rng" in wanted, at_once, batch.key, batch.first, len(batch.designs)
     )
-    return dispatch(task, model.executor, model.timeout)
+    for start, results in dispatch(task, model.executor, model.timeout):
+        if request := next((each for each in results if isinstance(each, Exited)), None):
+            raise refused_exit("simulator", str(request)) from request
+        yield start, results
 
 
 def _one_by_one(model: Model, simulator: Callable[..., Any], batch: Batch) -> Iterator[Piece]:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from lindley.arrays import Array
@@ -13,7 +14,8 @@ from lindley.model.model import Model
 from lindley.model.outcomes import Failed, Outcome, as_outcome, flattened, named
 from lindley.model.text import describe
 from lindley.seeds import stream
-from lindley.simulation.drivers import Batch, Stacked, drive, in_order, singly
+from lindley.simulation.calls import exit_call
+from lindley.simulation.drivers import Batch, Stacked, drive, in_order, refused_exit, singly
 from lindley.simulation.runs import Runs
 
 logger = logging.getLogger("lindley")
@@ -23,6 +25,9 @@ PILOT = 32
 SECOND_PILOT = 256
 """A second short batch, to replay where the first holds too few distinct outcomes to tell much."""
 _BATCH = 16384
+_HOPELESS = 128
+"""Crashes in a row that show a simulator to have broken since its pilot. One that still works in
+one run of twenty gives so many by chance once in 700 steps."""
 
 
 def run(
@@ -45,6 +50,8 @@ def run(
         (each.layout for each in [earlier, *pieces.values()] if each and each.layout), None
     )
     done, error = sum(map(len, pieces.values())), None
+    has_worked = not all(each.crashed.all() for each in pieces.values())
+    patience = _HOPELESS if whole.first else min(PILOT, len(designs))
     for start, stop in _batches(whole, pieces):
         for offset, results in drive(model, whole.part(slice(start, stop))):
             count = sum(each.length if isinstance(each, Stacked) else 1 for each in results)
@@ -53,17 +60,14 @@ def run(
             layout, done = part.layout, done + count
             error = next((each for each in results if isinstance(each, Exception)), error)
             logger.debug("Running the simulator", extra={"progress": (done, len(designs))})
-        if (
-            whole.first == 0
-            and stop <= PILOT
-            and all(each.crashed.all() for each in pieces.values())
-            and done >= min(PILOT, len(designs))
-        ):
-            pieces.clear()
-            raise SimulatorError(
-                f"The simulator raised {part.errors[-1]} in each of its first {done} runs, "
-                f"for example at {describe_inputs(model, part, -1)}. Correct it and try again."
-            ) from error
+            has_worked |= not part.crashed.all()
+            if not has_worked and done >= patience:
+                pieces.clear()
+                raise SimulatorError(
+                    f"The simulator raised {part.errors[-1]} in each of its "
+                    f"{'last' if whole.first else 'first'} {done} runs, for example at "
+                    f"{describe_inputs(model, part, -1)}. Correct it and try again."
+                ) from error
     return Runs.joined(
         [*([earlier] if earlier else []), *(pieces[start] for start in sorted(pieces))]
     )
@@ -106,9 +110,11 @@ def features(model: Model, result: Any, design: Array) -> Outcome:
         if any(_is_failure(part) for part in named(result).values()):
             return Failed
         try:
-            result = model.summary(result, model.space.decode(design))
+            result = model.summary(_widened(result), model.space.decode(design))
         except LindleyError:
             raise
+        except SystemExit as request:
+            raise refused_exit("summary", exit_call(request)) from request
         except Exception as error:
             raise ModelError(
                 f"The summary raised {_message(error)} on the outcome {describe(named(result))}. "
@@ -187,6 +193,22 @@ def _layout_of(outcome: Mapping[str, Array]) -> Layout:
     if layout.size == 0:
         raise OutcomeError("The outcome is empty. Return at least one number.")
     return layout
+
+
+def _widened(result: Any) -> Any:
+    """A result in the types of a told one, so that a summary computes alike with both.
+
+    The square of a `uint8`, for example, would wrap round in a run but not in an observation.
+    """
+    if isinstance(result, Mapping):
+        return {name: _widened(part) for name, part in result.items()}
+    if isinstance(result, np.integer):
+        return int(result)
+    if isinstance(result, np.ndarray | np.floating | jax.Array) and result.dtype.kind in "iuf":
+        array = np.asanyarray(result)
+        if array.dtype != np.uint64:  # which no signed type holds
+            return array.astype(float if array.dtype.kind == "f" else np.int64)[()]
+    return result
 
 
 def _is_failure(part: Any) -> bool:

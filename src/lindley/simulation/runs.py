@@ -34,6 +34,15 @@ class Runs:
         """The runs that did not crash, failures included."""
         return self.take(~self.crashed)
 
+    def agrees_with(self, other: "Runs") -> bool:
+        """Whether the same runs gave the same outcomes. A crash may be the machine's doing."""
+        both = ~self.crashed & ~other.crashed
+        if self.layout is None or other.layout is None:
+            return all(np.isnan(each.outcomes[both]).all() for each in (self, other))
+        return self.layout == other.layout and np.allclose(
+            self.outcomes[both], other.outcomes[both], 1e-12, 0, equal_nan=True
+        )
+
     @staticmethod
     def joined(parts: "list[Runs]") -> "Runs":
         layout = next((part.layout for part in parts if part.layout), None)
