@@ -133,13 +133,7 @@ class Bank:
             return True
         now = run(self._model, then.parameters, then.designs, self._seed, earlier)
         now = now.take(slice(len(now) - len(then), None))
-        if now.layout is None:
-            return bool(np.isnan(then.outcomes).all())
-        both = ~now.crashed & ~then.crashed  # a crash may be the machine's doing
-        same = now.layout == then.layout
-        return same and np.allclose(
-            now.outcomes[both], then.outcomes[both], 1e-12, 0, equal_nan=True
-        )
+        return now.agrees_with(then)
 
 
 def _has_inputs(runs: Runs, parameters: Array, designs: Array) -> bool:

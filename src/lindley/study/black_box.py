@@ -1,11 +1,14 @@
 """A study's dealings with its simulator, whichever surrogate it uses."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.diagnostics import noise
+from lindley.diagnostics.finding import Finding
 from lindley.errors import DesignError, OutcomeError, SimulatorError
 from lindley.model.layout import Layout
 from lindley.model.model import Model
@@ -17,6 +20,8 @@ from lindley.study import allocation
 from lindley.study.bank import Bank
 from lindley.study.record import Observation
 from lindley.study.store import Store
+
+_REPEATED = 4  # runs that a new study makes twice, to see that the simulator heeds its seed
 
 
 class BlackBox:
@@ -30,22 +35,49 @@ class BlackBox:
         only: Array | None,
         on_change: Callable[[], None],
     ) -> None:
-        self._model, self._seed, self._store = model, seed, store
+        self._model, self._seed, self._is_study = model, seed, store is not None
+        self._store = store if store and store.path else None
         self.only, self._on_change = only, on_change
+        self.findings: list[Finding] = []  # about the simulator itself; each has been warned of
+        self._has_heard_noise = False
 
     @cached_property
     def bank(self) -> Bank:
         """The stored runs. They go, with the cache, if the model no longer behaves as it did."""
         bank = Bank(self._model, self._seed, self._store)
-        if self._store and not bank.replays(*self._pilot_inputs()):
-            self._store.forget()
-            bank.stored = None
-            self._on_change()
+        with self._trying():
+            if self._store and not bank.replays(*self._pilot_inputs()):
+                is_edited = self._is_reproducible(PILOT)
+                self._store.forget()
+                bank.stored = None
+                self._on_change() if is_edited else self._notice(noise.irreproducible(self._model))
         return bank
 
     def runs(self) -> Runs:
         """Those in the bank: at least the pilot."""
-        return self.bank.stored or self.bank.extend(None, *self._pilot_inputs())
+        if runs := self.bank.stored:
+            return runs
+        with self._trying():
+            runs = self.bank.extend(None, *self._pilot_inputs())
+            can_tell = self._is_study and not runs.crashed[:_REPEATED].all()
+            if can_tell and not self.findings and not self._is_reproducible(_REPEATED):
+                self._notice(noise.irreproducible(self._model))
+        return runs
+
+    def listen_for_noise(self) -> None:
+        """For a surrogate whose own runs are not kept. It makes more only while there is doubt."""
+        if self._has_heard_noise:
+            return
+        runs, rng = self.runs(), stream(self._seed, "twins")
+        for _ in range(noise.ENOUGH_TWINS // _REPEATED):
+            if noise.shows_noise(runs) and not noise.coarsely_rounded(runs).any():
+                break
+            inputs = (np.repeat(each, 2, axis=0) for each in self.prior_inputs(rng, 2, _REPEATED))
+            runs = run(self._model, next(inputs), next(inputs), self._seed, runs)
+        noise.check_precision(runs)
+        self._has_heard_noise = True
+        for finding in noise.noise_findings(self._model, runs, fits_badly=False):
+            self._notice(finding)
 
     def prior_inputs(self, rng: np.random.Generator, first: int, count: int) -> tuple[Array, Array]:
         if self.only is None:
@@ -102,6 +134,27 @@ class BlackBox:
                 )
         outcomes, marks = np.hsplit(np.array(rows), 2)
         return designs, outcomes, marks
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        """The pilot and its replay come before an observation is stored, and errors say so."""
+        try:
+            yield
+        except SimulatorError as error:
+            if not self._is_study:
+                raise
+            raise SimulatorError(f"{error} No new observation has been stored.") from (
+                error.__cause__
+            )
+
+    def _is_reproducible(self, count: int) -> bool:
+        parameters, designs = (each[:count] for each in self._pilot_inputs())
+        first, second = (run(self._model, parameters, designs, self._seed) for _ in range(2))
+        return first.agrees_with(second)
+
+    def _notice(self, finding: Finding) -> None:
+        self.findings.append(finding)
+        finding.warn()
 
     def _pilot_inputs(self) -> tuple[Array, Array]:
         return self.prior_inputs(stream(self._seed, "pilot"), 0, PILOT)

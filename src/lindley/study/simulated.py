@@ -11,6 +11,7 @@ from lindley.arrays import Array
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import Widened, rebuild, update
+from lindley.diagnostics import noise
 from lindley.diagnostics.finding import Finding
 from lindley.diagnostics.misfit import Checkable
 from lindley.diagnostics.simulator import crash_findings, fit_findings
@@ -70,7 +71,7 @@ class Simulated(Scored):
     ) -> None:
         super().__init__(model, options, store)
         self._chosen = surrogate
-        self._box = BlackBox(model, options.seed, self._store, only, self._notice_change)
+        self._box = BlackBox(model, options.seed, store, only, self._notice_change)
         dimension = model.space.size if only is None else 1
         self._allowance = allocation.Allowance(
             options.budget, options.work, store is not None, dimension
@@ -119,7 +120,7 @@ class Simulated(Scored):
             for each in super().findings(record)
             if not (state.surprises and each.code == "surprising-outcome")
         ]
-        return found + self._doubts(state) + state.surprises
+        return found + self._box.findings + self._doubts(state) + state.surprises
 
     def objective(self, rng: np.random.Generator, copies: int) -> Callable[[Array, int], Array]:
         return avoiding_crashes(self.model, self.runs, super().objective(rng, copies))
@@ -169,7 +170,11 @@ class Simulated(Scored):
 
     def _doubts(self, state: _Snapshot) -> list[Finding]:
         runs = self._box.runs().take(slice(state.run_count))
-        return crash_findings(self.model, runs) + fit_findings(state.fit.assessment)
+        misfit = fit_findings(state.fit.assessment)
+        silence = noise.noise_findings(self.model, runs, bool(misfit))
+        # No budget fits an outcome that has no noise, so the usual advice would mislead.
+        is_explained = silence and not noise.shows_noise(runs)
+        return crash_findings(self.model, runs) + silence + ([] if is_explained else misfit)
 
     def _restore(self) -> None:
         if self._present is None and (runs := self._box.bank.stored):
@@ -286,6 +291,8 @@ class Simulated(Scored):
         )
 
     def _fitted(self, rng: np.random.Generator, runs: Runs, focus: int, earlier: Fit | None) -> Fit:
+        if earlier is None:
+            noise.check_precision(runs)
         logger.info("Fitting the surrogate to %s runs", f"{len(runs):,}")
         return self._surrogate.fit(rng, runs, self.model.space, focus, earlier)
 

@@ -62,7 +62,7 @@ class Watched(Scored):
     ) -> None:
         super().__init__(model, options, store)
         self._surrogate, self._only = surrogate, only
-        self._box = BlackBox(model.path(1), options.seed, self._store, None, self._notice_change)
+        self._box = BlackBox(model.path(1), options.seed, store, None, self._notice_change)
         self._present: _Snapshot | None = None
         self._plans: dict[int, Fit] = {}  # by the number of looks ahead
 
@@ -118,7 +118,9 @@ class Watched(Scored):
 
     def findings(self, record: Sequence[Observation]) -> list[Finding]:
         doubts = [finding for fit in self._state.fits for finding in fit_findings(fit.assessment)]
-        return super().findings(record) + doubts[:1]
+        self._box.listen_for_noise()
+        is_explained = any(finding.code == "no-noise" for finding in self._box.findings)
+        return super().findings(record) + self._box.findings + ([] if is_explained else doubts[:1])
 
     @property
     def _state(self) -> _Snapshot:
@@ -156,6 +158,7 @@ class Watched(Scored):
     def _learned(self, rng: np.random.Generator, state: _Snapshot, times: Array) -> Fit:
         """A surrogate of the looks at each row of `times`, given the earlier ones."""
         (count, ahead), told, prior = times.shape, len(state.times), self.model.prior
+        self._box.listen_for_noise()
         parameters = prior.draw(rng, count).values
         if told:
             parameters = allocation.within_support(rng, Widened(rng, state.belief, prior), count)

@@ -56,7 +56,7 @@ class Weighted(Inference):
     ) -> None:
         super().__init__(model, options, store)
         self._surrogate = surrogate
-        self._box = BlackBox(model, options.seed, self._store, only, self._notice_change)
+        self._box = BlackBox(model, options.seed, store, only, self._notice_change)
         self._present: _Snapshot | None = None
 
     def follow(self, record: Sequence[Observation]) -> None:
@@ -88,7 +88,7 @@ class Weighted(Inference):
         return self._state.designs
 
     def findings(self, record: Sequence[Observation]) -> list[Finding]:
-        return super().findings(record) + self._state.findings
+        return super().findings(record) + self._box.findings + self._state.findings
 
     def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
         evaluations = designs.size // self.model.space.size
@@ -205,6 +205,7 @@ class Weighted(Inference):
                 f"One design would take {numbers:,} simulated numbers, and the limit is "
                 f"{MAX_NUMBERS:,}. Use fewer particles or simulations, or give a summary=."
             )
+        self._box.listen_for_noise()
         logger.info("Running the simulator %s times", f"{len(singles) * self._cost:,}")
         own, pooled = replicate_runs(
             self.model, layout, particles, count + _FRESH, marginal, singles, seed
