@@ -120,6 +120,17 @@ def test_a_study_follows_its_policy_through_corrections_and_a_resume(policy, tmp
         alone.ask()
 
 
+def test_a_censored_entry_is_kept_as_censored_under_a_policy(policy):
+    study = ly.Study(MODEL, policy=policy)
+    study.tell({"angle": 0.0}, ly.Below(0.0))
+    study.ask()
+    assert study.observations["y"].astype(str).tolist() == ["<0"]
+    # The mean of a skew normal. Taking the limit for the value would give 0.
+    exact = -np.sqrt(2 / np.pi / (1 + NOISE**2))
+    stderr = 0.61 / np.sqrt(study.posterior.effective_size)
+    assert study.posterior.mean()["theta"][0] == pytest.approx(exact, abs=4 * stderr)
+
+
 def test_stopped_training_resumes_to_the_same_policy(tmp_path, monkeypatch):
     from lindley.policies.training import Trainer
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from lindley.cli.folder import Folder
 from lindley.cli.terminal import Answer
+from lindley.diagnostics.finding import Finding
 from lindley.evaluation.playing import evaluate
 from lindley.seeds import stream
 from lindley.sheets.reading import read_sheet
@@ -33,19 +34,25 @@ def compare(answer: Answer, folder: Folder, rounds: int, repeats: int, plan: Pat
         [str(i + 1), *(f"{e.information[i]:.2f} ± {e.stderr[i]:.2f}" for e in found.values())]
         for i in range(rounds)
     ]
+    about = found["adaptive"].about
     answer.add_table(
-        f"Nats gained in all, over {repeats} simulated studies", [["round", *found], *rows]
+        f"Nats gained in all about {about}, over {repeats} simulated studies",
+        [["round", *found], *rows],
     )
     saved = {name: found["adaptive"].rounds_saved(found[name]) for name in ("fixed", "random")}
     for name, count in saved.items():
-        answer.add(
-            f"Against {rounds} {name} rounds, adaptive design "
-            f"{'saves' if count >= 0 else 'loses'} {abs(count):.1f}."
-        )
+        answer.add(f"Against {rounds} {name} rounds, adaptive design {count}.")
+    if any(count.verdict == "unclear" for count in saved.values()):
+        answer.add("More studies, with --repeats, may show a small difference.")
     findings = found["adaptive"].check()
+    for name in saved:
+        findings += [Finding("doubtful-information", f"{name}: {n}") for n in found[name].notes]
     answer.add(
         *map(str, findings),
-        rounds_saved=saved,
+        about=about,
+        rounds_saved={name: float(count) for name, count in saved.items()},
+        rounds_saved_stderr={name: count.stderr for name, count in saved.items()},
+        verdicts={name: count.verdict for name, count in saved.items()},
         findings=[vars(each) for each in findings],
         **{
             n: {"information": e.information, "stderr": e.stderr, "error": e.error}

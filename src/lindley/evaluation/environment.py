@@ -3,6 +3,7 @@
 from typing import Any
 
 from lindley.errors import OptionError, counted
+from lindley.evaluation.forks import check_not_forked, watch_for_forks
 from lindley.model.model import Model
 from lindley.study.options import Options
 from lindley.surrogates import Pointwise
@@ -14,7 +15,7 @@ def environment(model: Model, horizon: int, **options: Any) -> Any:
     An action is a design, with each number from -1 to 1. An observation has a row for each round:
     1 once it is played (-1 if it failed), its action, and its outcome. The reward is the nats
     gained, so an episode's return is its total information. `options` are those of `Study`, with
-    effort="realtime" by default.
+    effort="realtime" by default. For `AsyncVectorEnv`, give context="spawn": JAX cannot be forked.
     """
     try:
         from lindley.evaluation.episodes import Episodes
@@ -22,6 +23,7 @@ def environment(model: Model, horizon: int, **options: Any) -> Any:
         raise OptionError(
             "environment() needs Gymnasium. Install it with `pip install gymnasium`."
         ) from error
+    check_not_forked()
     resolved = Options.resolve(model, **{"effort": "realtime"} | options)
     if (
         isinstance(resolved.surrogate, Pointwise)
@@ -34,4 +36,5 @@ def environment(model: Model, horizon: int, **options: Any) -> Any:
         )
     if model.process and model.copies:
         raise OptionError("An action is one look at a process. Leave out repeat().")
+    watch_for_forks()
     return Episodes(model, resolved, counted("horizon", horizon, 1, 10_000))

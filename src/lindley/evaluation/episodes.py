@@ -7,6 +7,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import DesignError
+from lindley.evaluation.forks import check_not_forked
 from lindley.evaluation.game import Game
 from lindley.model.layout import numbers
 from lindley.model.model import Model
@@ -36,6 +37,7 @@ class Episodes(gymnasium.Env[Array, Array]):
         self, *, seed: int | None = None, options: Any = None
     ) -> tuple[Array, dict[str, Any]]:
         """The info holds the true `parameters`."""
+        check_not_forked()
         super().reset(seed=seed)
         self._game = self._new_game(np.random.default_rng(self.np_random.integers(2**62)))
         self._seen, self._information = np.zeros_like(self._seen), 0.0
@@ -45,6 +47,7 @@ class Episodes(gymnasium.Env[Array, Array]):
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         """A barred action stands for the nearest allowed one. The info holds its `design`."""
+        check_not_forked()
         game, model, space, given = self._game, self._model, self._model.space, numbers(action)
         if game is None:
             raise DesignError("No episode is under way. Call reset() first.")

@@ -1,5 +1,6 @@
 """One study against a simulated truth."""
 
+import copy
 from dataclasses import replace
 from typing import Any
 
@@ -7,14 +8,17 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.belief.particles import Belief
+from lindley.estimators import Auto, Estimate
 from lindley.model.layout import Layout
 from lindley.model.model import Model
+from lindley.seeds import stream
 from lindley.simulation.truth import World
 from lindley.study.following import Follower
-from lindley.study.goal import feasible_after
+from lindley.study.goal import Goal, feasible_after
 from lindley.study.keeper import Keeper
 from lindley.study.options import Options
 from lindley.study.record import Observation
+from lindley.study.scored import Scored
 from lindley.study.store import Store
 
 
@@ -45,9 +49,21 @@ class Game:
         return self._keeper.inference().layout()
 
     def information(self) -> float:
-        """The divergence of the belief from the prior."""
+        """The divergence of the belief from the prior, over all parameters."""
         kept = (belief := self.belief()).weights > 0
         return float(belief.weights[kept] @ belief.log_likelihood[kept] - belief.log_evidence)
+
+    def expected_gain(self, design: Array) -> Estimate:
+        """The information about the target that `design` is expected to add to the record."""
+        inference = self._informed().inference()
+        if isinstance(inference, Scored):
+            inference.members(1)  # so that a surrogate is fitted by the study, and not by its copy
+        # The score is the default estimate in nats, whatever the study chooses its designs by.
+        judge = copy.copy(inference)
+        judge.options = replace(self.options, utility=None, estimator=Auto())
+        rows = self._world.nearest(design.reshape(-1, self.model.space.size))
+        rng = stream(self.options.seed, "gain", len(self.record))
+        return Goal(judge, rows[:0]).estimate(rng, rows.reshape(1, -1))[0]
 
     def chosen(self, plan: str | Array) -> Array:
         model = self.model

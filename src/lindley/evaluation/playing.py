@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from lindley.errors import LindleyWarning, OptionError, counted
 from lindley.evaluation import scoring
 from lindley.evaluation.game import Game
 from lindley.evaluation.results import Evaluation
+from lindley.evaluation.savings import Curves
 from lindley.model.model import Model
 from lindley.policies.policy import Policy
 from lindley.seeds import stream
@@ -25,6 +26,16 @@ from lindley.surrogates import Pointwise
 
 logger = logging.getLogger("lindley")
 _PLAYING = "Playing study %d of %d"
+
+
+class _Course(NamedTuple):
+    """One simulated study. The first three have an entry for each round."""
+
+    information: list[float]
+    variances: list[float]  # of the estimates that it is the sum of
+    misses: list[Array]  # of the posterior mean from the truth
+    rank: Array  # of the truth, at the end
+    notes: list[str]  # reasons to doubt those estimates
 
 
 def evaluate(
@@ -45,9 +56,9 @@ def evaluate(
         rounds: Experiments in each study. By default, the list's length or the policy's horizon.
         repeats: Studies. For one seed, every strategy meets the same truths.
         contrasts: The L of sequential PCE and NMC, which need a likelihood. Beyond ten million,
-            PCE is worked out from importance sampling.
+            PCE is worked out from importance sampling. They are always about all parameters.
         posteriors: False gives those two bounds alone, far sooner unless a search chooses.
-        options: Those of `Study`.
+        options: Those of `Study`. With a target, the information is about the target.
     """
     if isinstance(strategy, Policy):
         strategy, options = "adaptive", options | {"policy": strategy}
@@ -73,7 +84,10 @@ def evaluate(
         game = Game(model, resolved, truth, stream(resolved.seed, "world", repeat))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", LindleyWarning)
-            courses.append(_played(game, plan, rounds, posteriors))
+            if posteriors:
+                courses.append(_played(game, plan, rounds))
+            else:
+                _observed(game, plan, rounds)
         if judge:
             records.append(judge.likelihood_of(game.record))
         if judge and posteriors:
@@ -96,7 +110,7 @@ def evaluate(
         rng = stream(resolved.seed, "contrasts")
         lower, upper = scoring.contrastive(rng, model.prior, records, truths.values, contrasts)
         found = replace(found, lower=lower, upper=upper)
-    return found
+    return _of_all_parameters(found) if _is_targeted(resolved) else found
 
 
 def _plan(model: Model, options: Options, strategy: Any) -> str | Array:
@@ -126,33 +140,64 @@ def _contrasts(model: Model, given: Any, posteriors: bool) -> int:
     return counted("contrasts", given, 1, 10**18 if posteriors else scoring.MAX_DRAWN)
 
 
-def _played(game: Game, plan: str | Array, rounds: int, posteriors: bool) -> tuple[Any, ...]:
-    """The information and the posterior mean's miss after each round, and the truth's last rank."""
+def _played(game: Game, plan: str | Array, rounds: int) -> _Course:
+    """Information about a target is added up by the chain rule.
+
+    That about the target in a whole study is the mean, over studies, of the sum of what each
+    round was expected to add given the rounds before it. So any target that a `Study` can plan for
+    can be scored, with no density of the target.
+    """
     view = game.options.target.values if game.options.target else np.asarray
-    true, information, misses = view(game.truth[None])[0], [], []
+    true, is_targeted = view(game.truth[None])[0], _is_targeted(game.options)
+    information, variances, misses, gains = [], [], [], []
     for _ in range(rounds):
         with suppress(TimeIsUp):  # the study has then ended early, and keeps what it knew
+            design = game.chosen(plan)
+            if is_targeted:
+                gains.append(game.expected_gain(design))
+            game.observe(design)
+        kept = (belief := game.belief()).weights > 0
+        values, weights = view(belief.points.values[kept]), belief.weights[kept]
+        information.append(sum(each.value for each in gains) if gains else game.information())
+        variances.append(sum(each.stderr**2 for each in gains))
+        misses.append(moments(values, weights)[0] - true)
+    rank = weights @ (values < true) + game.rng.random() * weights @ (values == true)
+    return _Course(information, variances, misses, rank, [n for each in gains for n in each.notes])
+
+
+def _observed(game: Game, plan: str | Array, rounds: int) -> None:
+    with suppress(TimeIsUp):
+        for _ in range(rounds):
             game.observe(game.chosen(plan))
-        if posteriors:
-            kept = (belief := game.belief()).weights > 0
-            values, weights = view(belief.points.values[kept]), belief.weights[kept]
-            information.append(game.information())
-            misses.append(moments(values, weights)[0] - true)
-    if not posteriors:
-        return ()
-    return (
-        information,
-        misses,
-        weights @ (values < true) + game.rng.random() * weights @ (values == true),
-    )
 
 
-def _averaged(model: Model, options: Options, courses: list[tuple[Any, ...]]) -> Evaluation:
-    information, misses, ranks = map(np.array, zip(*courses, strict=True))
+def _is_targeted(options: Options) -> bool:
+    return options.target is not None or options.predictions is not None
+
+
+def _averaged(model: Model, options: Options, courses: list[_Course]) -> Evaluation:
+    *figures, notes = zip(*courses, strict=True)
+    information, variances, misses, ranks = map(np.array, figures)
     layout = (options.target or model.prior).layout
+    # An estimator may err alike in every study, so its own error is not taken to average out.
+    common_error = np.sqrt(variances.mean(axis=0))
+    doubted = [each for each in notes if each]
     return Evaluation(
         information.mean(axis=0),
-        information.std(axis=0, ddof=1) / np.sqrt(len(courses)),
+        np.hypot(information.std(axis=0, ddof=1) / np.sqrt(len(courses)), common_error),
         layout.split(np.sqrt(np.square(misses).mean(axis=0))),
         layout.split(ranks),
+        about="the target" if _is_targeted(options) else "all parameters",
+        notes=tuple(f"In {len(doubted)} of {len(notes)} studies: {n[0]}" for n in doubted[:1]),
+        _curves=Curves(information, common_error),
     )
+
+
+def _of_all_parameters(found: Evaluation) -> Evaluation:
+    """Say that the bounds from contrasts know nothing of a target."""
+    labelled: dict[str, Any] = {
+        name: replace(each, method=f"{each.method}, about all parameters")
+        for name in ("lower", "upper", "importance")
+        if (each := getattr(found, name))
+    }
+    return replace(found, **labelled)

@@ -1,6 +1,6 @@
 """What simulated studies showed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, final
 
 import numpy as np
@@ -9,6 +9,7 @@ from lindley.arrays import Array
 from lindley.diagnostics.finding import Finding
 from lindley.errors import OptionError
 from lindley.estimators import Estimate
+from lindley.evaluation.savings import Curves, RoundsSaved, rounds_saved
 from lindley.model.layout import Layout
 
 
@@ -18,15 +19,18 @@ class Evaluation:
     """Arrays have an entry for each round. Dicts are by the name of each target.
 
     Attributes:
-        information: Nats gained in all about the parameters, on average.
+        information: Nats gained in all about the target (by default all parameters), on average.
         stderr: Its standard error.
         error: The root mean square distance of the posterior mean from the truth.
         ranks: The posterior probability below the truth at the end of each repeat. Where the whole
             pipeline is right, these are uniform.
-        lower: With `contrasts=`, sequential PCE: a bound from below on the last round's total.
+        lower: With `contrasts=`, sequential PCE: a bound from below on the last round's total
+            about all parameters.
         upper: Likewise sequential NMC, from above. None where the contrasts are too many to draw.
         importance: With `contrasts=`, that total by importance sampling, which has no ceiling.
         lost: With `importance`, the repeats whose belief covered under half of the posterior.
+        about: What `information` is about: "all parameters" or "the target".
+        notes: Reasons to doubt the information about a target.
     """
 
     information: Array
@@ -37,20 +41,25 @@ class Evaluation:
     upper: Estimate | None = None
     importance: Estimate | None = None
     lost: int = 0
+    about: str = "all parameters"
+    notes: tuple[str, ...] = ()
+    _curves: Curves | None = field(default=None, repr=False)
 
-    def rounds_saved(self, other: "Evaluation") -> float:
-        """How many rounds sooner this gains what `other` gains in all; negative if it is later."""
-        if not (len(self.information) and len(other.information)):
+    def rounds_saved(self, other: "Evaluation") -> RoundsSaved:
+        """How many rounds sooner this gains what `other` gains in all; negative if it is later.
+
+        The number has a `.stderr`, and a `.verdict` that is "unclear" unless it is beyond chance.
+        """
+        if self._curves is None or other._curves is None:
             raise OptionError(
                 "rounds_saved() needs each round's total. Leave out posteriors=False."
             )
-        if self.information[-1] < other.information[-1]:
-            return -other.rounds_saved(self)
-        reached = np.maximum.accumulate(np.append(0, self.information))
-        return float(
-            len(other.information)
-            - np.interp(other.information[-1], reached, np.arange(len(reached)))
-        )
+        if (self.about, list(self.error)) != (other.about, list(other.error)):
+            raise OptionError(
+                f"One evaluation is about {self.about}, {list(self.error)}, and the other about "
+                f"{other.about}, {list(other.error)}. Give both the same target=."
+            )
+        return rounds_saved(self._curves, other._curves)
 
     def coverage(self, probability: float = 0.95) -> dict[str, Any]:
         """The share of repeats whose central interval held the truth."""
@@ -83,7 +92,7 @@ class Evaluation:
                 "posterior. Use effort='thorough'."
             )
             findings.append(Finding("lost-posterior", message))
-        return findings
+        return findings + [Finding("doubtful-information", note) for note in self.notes]
 
     def __str__(self) -> str:
         lines = []
@@ -91,6 +100,7 @@ class Evaluation:
             errors = ", ".join(
                 f"{n} {np.sqrt(np.mean(e[index] ** 2)):.3g}" for n, e in self.error.items()
             )
-            lines.append(f"round {index + 1}: {nats:.2f} ± {stderr:.2f} nats; error of {errors}")
+            gained = f"{nats:.2f} ± {stderr:.2f} nats about {self.about}"
+            lines.append(f"round {index + 1}: {gained}; error of {errors}")
         totals = [f"in all: {each}" for each in (self.lower, self.importance, self.upper) if each]
-        return "\n".join(lines + totals)
+        return "\n".join([*lines, *totals, *self.notes])
