@@ -1,17 +1,23 @@
 """The belief given one value of a target."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
 from lindley.arrays import Array
 from lindley.belief.density import Density
+from lindley.belief.level_sets import LevelSets
+from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.errors import OptionError
+from lindley.model.prior import Points
 from lindley.model.target import Target
 from lindley.model.text import describe
 
 _NEARBY = 8  # one part in so many of the sample may count as neighbours
 _SHIFTS = 6
+_PROBED, _PROBE_SIZE = 5, 1024  # values of the target, and the neighbours of each, in a trial
+_MOST_LOST = 0.25  # nats of log density that a typical shift may cost
 
 
 class Conditioner:
@@ -23,7 +29,7 @@ class Conditioner:
 
     def __init__(self, rng: np.random.Generator, density: Density, target: Target) -> None:
         self._prior, self._target, self._pool = density.prior, target, density.sample
-        values = target.values(self._pool.values)
+        self._density, values = density, target.values(self._pool.values)
         if not (finite := np.isfinite(values).all(axis=1)).all():
             where = describe(self._prior.layout.unpack(self._pool.values[finite.argmin()]))
             raise OptionError(
@@ -38,28 +44,53 @@ class Conditioner:
         self._order, self._place = np.lexsort(self._scores.T[::-1]), rng.random()
         self.most = len(values) // _NEARBY
 
+    @cached_property
+    def level_sets(self) -> LevelSets | None:
+        """Coordinates for the parameters given the target, if there are any."""
+        rows = self._pool.values[:_PROBE_SIZE]
+        is_named = all((each == rows.T).all(axis=1).any() for each in self._target.values(rows).T)
+        levels = LevelSets(
+            self._density, lambda rows: self._standard(self._target.values(rows)), self._stepped
+        )
+        return levels if (is_named and levels.hold()) or levels.pivot() else None
+
+    def is_faithful(self, record: RecordLikelihood) -> bool:
+        """Whether shifted draws keep their posterior density. They leave a thin, curved ridge."""
+        if self._stepped.all():
+            return True
+        anchors = self._order[(np.arange(_PROBED) * 2 + 1) * len(self._order) // (2 * _PROBED)]
+        near = [self._neighbours(anchor, _PROBE_SIZE) for anchor in anchors]
+        shifted = [self._shifted(*pair) for pair in zip(near, self._scores[anchors], strict=True)]
+        before, after = (
+            points.log_prior + record(points.values)
+            for points in (self._pool.take(np.concatenate(near)), Points.joined(shifted))
+        )
+        return bool(np.median(before - after) < _MOST_LOST)
+
     def given_a_draw(self) -> Callable[[np.random.Generator, int], Array]:
         """Draws that share one value of the target, itself drawn from the belief."""
         # Steps of the golden ratio spread any run of draws evenly over the target's range.
         self._place = (self._place + (5**0.5 - 1) / 2) % 1
         anchor = self._order[int(self._place * len(self._order))]
-        alike = np.flatnonzero(self._classes == self._classes[anchor])
-        distances = np.square(self._scores[alike] - self._scores[anchor]).sum(axis=1)
 
         def draw(rng: np.random.Generator, count: int) -> Array:
             if self._stepped.all():
+                alike = np.flatnonzero(self._classes == self._classes[anchor])
                 return self._pool.take(rng.choice(alike, count, replace=count > len(alike))).values
-            kept = min(max(count, 256), self.most, len(alike))
-            near = alike[np.argpartition(distances, kept - 1)[:kept]]
-            return self._shifted(near, self._scores[anchor])[
-                rng.choice(kept, count, replace=count > kept)
-            ]
+            near = self._shifted(self._neighbours(anchor, count), self._scores[anchor]).values
+            return near[rng.choice(len(near), count, replace=count > len(near))]
 
         return draw
 
-    def _shifted(self, rows: Array, wanted: Array) -> Array:
+    def _neighbours(self, anchor: int, count: int) -> Array:
+        alike = np.flatnonzero(self._classes == self._classes[anchor])
+        distances = np.square(self._scores[alike] - self._scores[anchor]).sum(axis=1)
+        kept = min(max(count, 256), self.most, len(alike))
+        return alike[np.argpartition(distances, kept - 1)[:kept]]
+
+    def _shifted(self, rows: Array, wanted: Array) -> Points:
         points, scores = self._pool.take(rows), self._scores[rows]
-        coordinates, values, misses = points.coordinates, points.values, wanted - scores
+        (coordinates, values, log_prior), misses = points, wanted - scores
         slopes = np.linalg.lstsq(
             scores - scores.mean(axis=0), coordinates - coordinates.mean(axis=0), rcond=1e-9
         )[0]
@@ -78,10 +109,14 @@ class Conditioner:
             )  # the secant's
             coordinates = np.where(closer, tried.coordinates, coordinates)
             values, misses = np.where(closer, tried.values, values), np.where(closer, left, misses)
-        return values
+            log_prior = np.where(closer[:, 0], tried.log_prior, log_prior)
+        return Points(coordinates, values, log_prior)
 
     def _logged(self, values: Array) -> Array:
         return np.log(values, out=values.copy(), where=self._positive & ~self._stepped)
 
+    def _standard(self, values: Array) -> Array:
+        return np.asarray((self._logged(values) - self._centre) / self._spread)
+
     def _scaled(self, values: Array) -> Array:
-        return np.asarray(3 * np.arcsinh((self._logged(values) - self._centre) / self._spread / 3))
+        return np.asarray(3 * np.arcsinh(self._standard(values) / 3))

@@ -1,25 +1,179 @@
-"""How likely an observation is if it has nothing to do with the parameters."""
+"""Outcomes that have nothing to do with the parameters.
 
+An outlier's density is flat, at the height of a typical outcome under the prior: its logarithm is
+minus the entropy of the prior predictive distribution at that design. The posterior and the choice
+of designs take that height from one function, so they treat outliers alike.
+"""
+
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.nn import logsumexp
 
 from lindley.arrays import Array
-from lindley.estimators.pairs import CHUNK, DESIGNS, pair_sums, sample_outcomes
-from lindley.estimators.replicate import STRATA
-from lindley.model.experiment import Experiment
-from lindley.model.prior import Prior
-from lindley.seeds import stream
+from lindley.belief.density import Density, Outline
+from lindley.compiled import as_key, compiled
+from lindley.errors import LindleyError
+from lindley.estimators.pairs import CHUNK
+from lindley.estimators.replicate import LARGEST_GAP, STRATA
+from lindley.model.experiment import Chart, Experiment, Several
+from lindley.model.outcomes import Mark
+from lindley.model.prior import Points, Prior
+from lindley.seeds import key_data, stream
+
+_PARTICLES = 8 * CHUNK  # behind the height for an observation; planning takes one chunk of them
+_LAPLACE_DRAWS = 16  # at which the Fisher information is averaged, as it varies little in nats
+_UNRESOLVED = 0.8  # a correction from which the particles have missed most posteriors
 
 
-def outlier_floors(experiment: Experiment, prior: Prior, designs: Array, share: float) -> Array:
-    """An outlier's density is flat, at the height of a typical outcome under the prior.
+@final
+class Outliers(eqx.Module):
+    """A share of outliers, and fixed draws from the prior that say what one looks like."""
 
-    The result is its logarithm at each design, times the odds of an outlier.
+    share: Array
+    points: Points
+    outline: Outline
+    words: Array  # a fixed key, so that the height is a function of the design alone
+    prior: Prior = eqx.field(static=True)
+
+    @staticmethod
+    def of(prior: Prior, share: float) -> "Outliers":
+        return Outliers(
+            np.asarray(share),
+            prior.draw(stream(0, "outliers"), _PARTICLES),
+            Density(prior, prior.draw, None, (0,)).outline,
+            key_data(stream(1, "outliers")),
+            prior,
+        )
+
+    def floors(self, experiment: Experiment, designs: Array, marks: Array | None = None) -> Array:
+        """For each observation, the log of an outlier's density times the odds of an outlier.
+
+        With `marks`, the density is that of the entries told exactly, and an outlier is as likely
+        to fall on one side of a censored entry's limit as on the other.
+        """
+        if marks is None or not marks.any():
+            return np.array([_floor(self, experiment, design, None) for design in designs])
+        unseen = np.where(marks == Mark.EXACT, Mark.EXACT, Mark.MISSING).astype(float)
+        floors = [
+            _floor(self, experiment, design, row if row.any() else None)
+            for design, row in zip(designs, unseen, strict=True)
+        ]
+        return np.asarray(floors - np.log(2) * (marks >= Mark.BELOW).sum(axis=1))
+
+    def floor(
+        self,
+        experiment: Experiment,
+        design: jax.Array,
+        marks: jax.Array | None = None,
+        particles: int = _PARTICLES,
+    ) -> jax.Array:
+        """One of `floors`, within a compiled program.
+
+        The entropy of the predictive distribution is that of the noise plus the information gain.
+        """
+        values = jnp.asarray(self.points.values[:particles])
+        key = jax.random.fold_in(as_key(jnp.asarray(self.words)), 0)
+        outcomes = experiment.sample(key, values[:CHUNK], design)[:STRATA]
+        if marks is not None:
+            outcomes = jnp.hstack([outcomes, jnp.tile(marks, (STRATA, 1))])
+        scores = experiment.score(outcomes, values, design)
+        own = jnp.diagonal(scores)
+        others = logsumexp(jnp.where(np.eye(*scores.shape, dtype=bool), -jnp.inf, scores), axis=1)
+        everyone = jnp.logaddexp(own, others)
+        # The gain's lower bound and its correction are those of `replicate`.
+        gaps = jnp.minimum(everyone - others + np.log1p(-1 / particles), LARGEST_GAP)
+        correction = jnp.log1p(gaps).mean() / 2
+        gain = (own - everyone).mean() + np.log(particles) + correction
+        if experiment.is_differentiable and experiment.cost == 1:
+            # Past the particles' ceiling the height would be too great by as many nats, and the
+            # posterior would then dismiss sound observations.
+            gain = jax.lax.cond(
+                correction > _UNRESOLVED,
+                lambda: jnp.fmax(gain, self._laplace_gain(experiment, key, design, marks)),
+                lambda: gain,
+            )
+        return jnp.asarray(own.mean() - gain + jnp.log(self.share / (1 - self.share)), float)
+
+    def _laplace_gain(
+        self, experiment: Experiment, key: jax.Array, design: jax.Array, marks: jax.Array | None
+    ) -> jax.Array:
+        """The information gain of Bayesian D-optimality, which has no ceiling."""
+        centre, spread, precision = self.outline
+
+        def values(position: jax.Array) -> jax.Array:
+            return self.prior.values(centre + spread * position)
+
+        def gain(coordinates: jax.Array) -> jax.Array:
+            position = (coordinates - centre) / spread
+            if marks is None:
+                fisher = experiment.fisher(key, values, position, design)
+            else:
+                fisher = _Partial(experiment, marks).fisher(key, values, position, design)
+            # Rounding must not make a very sharp posterior's precision indefinite.
+            after = precision + fisher + jnp.diag(1e-14 * jnp.diag(fisher))
+            return jnp.asarray(jnp.linalg.slogdet(after)[1] - jnp.linalg.slogdet(precision)[1]) / 2
+
+        return jax.vmap(gain)(jnp.asarray(self.points.coordinates[:_LAPLACE_DRAWS])).mean()
+
+
+@compiled
+def _floor(
+    outliers: Outliers, experiment: Experiment, design: jax.Array, marks: jax.Array | None
+) -> Any:
+    return outliers.floor(experiment, design, marks)
+
+
+@final
+class _Partial(Experiment):
+    """An experiment of which only some entries are seen."""
+
+    whole: Experiment
+    marks: jax.Array
+
+    def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        outcomes = self.whole.sample(key, parameters, design)
+        return jnp.hstack([outcomes, jnp.tile(self.marks, (len(outcomes), 1))])
+
+    def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        return self.whole.score(outcomes, parameters, design)
+
+
+@final
+class Contaminated(Several):
+    """An experiment whose outcome, now and then, comes from unrelated parameters.
+
+    Outcomes are scored as the posterior scores them. Each is followed by the floor at its design,
+    which is then worked out once for a sample and not for every table of scores.
     """
-    particles, floors = prior.draw(stream(0, "outliers"), 8 * CHUNK).values, []
-    for start in range(0, len(designs), DESIGNS):
-        some = designs[start : start + DESIGNS]
-        owners = np.tile(np.arange(STRATA), (len(some), 1))
-        drawn = sample_outcomes(stream(1, "outliers"), experiment, particles[:CHUNK], some)
-        sums = pair_sums(experiment, particles, some, drawn[:, :STRATA], owners).with_own()
-        floors.append((sums.peak + np.log(sums.mass / len(particles))).mean(axis=1))
-    return np.asarray(np.concatenate(floors) + np.log(share / (1 - share)))
+
+    single: Experiment
+    outliers: Outliers
+
+    def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        straying, choosing, drawing = jax.random.split(key, 3)
+        count = len(parameters)
+        is_stray = jax.random.bernoulli(straying, self.outliers.share, (count, 1))
+        unrelated = jax.random.choice(choosing, self.outliers.points.values, (count,))
+        outcomes = self.single.sample(drawing, jnp.where(is_stray, unrelated, parameters), design)
+        floor = self.outliers.floor(self.single, jax.lax.stop_gradient(design), particles=CHUNK)
+        return jnp.column_stack([outcomes, jnp.full(count, floor)])
+
+    def score(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        sound = self.single.score(outcomes[:, :-1], parameters, design)
+        return jnp.logaddexp(sound, outcomes[:, -1:]) + jnp.log1p(-self.outliers.share)
+
+    def guide(self, outcomes: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
+        return self.single.guide(outcomes[:, :-1], parameters, design)
+
+    def fisher(
+        self, key: jax.Array, values: Chart, position: jax.Array, design: jax.Array
+    ) -> jax.Array:
+        """That of a sound outcome, which sets the width of a posterior's peak."""
+        return self.single.fisher(key, values, position, design)
+
+    def invalid(self, parameters: Array, design: Array) -> LindleyError:
+        return self.single.invalid(parameters, design)

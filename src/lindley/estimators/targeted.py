@@ -1,22 +1,40 @@
-"""Information about a target: that about all parameters, less what is left given the target."""
+"""Information about a target: that about all parameters, less what is left given the target.
 
+Where draws from the belief cannot measure the two terms, importance sampling takes over.
+"""
+
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import final
 
 import numpy as np
 
 from lindley.arrays import Array
 from lindley.belief.conditioning import Conditioner
+from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.errors import LindleyWarning, OptionError
 from lindley.estimators.auto import Auto
+from lindley.estimators.ceiling import RESOLVED, is_beyond_particles
 from lindley.estimators.estimate import Estimate
 from lindley.estimators.protocol import Estimator, Situation
+from lindley.estimators.target_importance import HOPELESS, TargetImportance, can_climb
 from lindley.model.target import Target
 
 _VALUES = 32  # of the target, for an estimator that is run at each
 _KEPT = 89  # values of the target, whose draws a search uses in turn
 _SEARCH_REPEATS = 13  # at the least, whenever a search scores designs
+_SHARP = 9.0  # nats in all, from which shifted neighbours miss the target by more than the noise
+_DOUBTFUL = 0.05  # nats of correction for bias, from which importance sampling is worth trying
+_MOST_TUNINGS = 4  # of the proposals, in one search
+
+_THIN = (
+    "The posterior is so thin and curved that draws with one value of the target are inexact, so "
+    "the information about the target may be understated. Rely on .lower and .upper, or use "
+    "target='all'."
+)
 
 
 @final
@@ -24,63 +42,202 @@ _SEARCH_REPEATS = 13  # at the least, whenever a search scores designs
 class Targeted:
     estimator: Estimator
     target: Target
+    record: RecordLikelihood | None = None  # that led from the prior to the belief
+    is_final: bool = False  # whether a user sees the result, so that it is right or refused
 
     def estimate(self, rng: np.random.Generator, situation: Situation, designs: Array) -> Estimate:
-        whole = self.estimator.estimate(rng, situation, designs)
-        conditioner = Conditioner(rng, situation.density, self.target)
+        problem = _Problem(rng, situation, self)
         if isinstance(self.estimator, Auto):
-            left = self.estimator.estimate(rng, _each_its_own(situation, conditioner), designs)
-        else:
-            each = [
-                self.estimator.estimate(rng, _given(situation, conditioner), designs)
-                for _ in range(_VALUES)
-            ]
-            stderr = np.std([one.value for one in each], axis=0, ddof=1) / np.sqrt(_VALUES)
-            left = replace(Estimate.mean(each), stderr=stderr)
+            return problem.estimate(designs)
+        whole = self.estimator.estimate(rng, situation, designs)
+        each = [self.estimator.estimate(rng, problem.given(), designs) for _ in range(_VALUES)]
+        stderr = np.std([one.value for one in each], axis=0, ddof=1) / np.sqrt(_VALUES)
+        left = replace(Estimate.mean(each), stderr=stderr)
+        if left.is_capped:
+            raise _beyond_named_estimators()
         return whole.less(left).at_least_zero()
 
     def objective(
         self, rng: np.random.Generator, situation: Situation
     ) -> Callable[[Array, int], Array]:
-        whole = self.estimator.objective(rng, situation)
-        conditioner = Conditioner(rng, situation.density, self.target)
+        problem = _Problem(rng, situation, self)
+        return problem.values if self.is_final else lambda *given: problem.difference(*given)[0]
+
+
+@final
+class _Problem:
+    """One target under one belief."""
+
+    def __init__(self, rng: np.random.Generator, situation: Situation, method: Targeted) -> None:
+        self._rng, self._situation, self._method = rng, situation, method
+        self._conditioner = Conditioner(rng, situation.density, method.target)
+        self._is_auto = isinstance(method.estimator, Auto)
+        self._tunings: list[TargetImportance] = []  # those that the search has needed so far
+        self._trials = 0  # of tunings, with those that failed
+        self._most_resolved = RESOLVED  # the most that is known to be measured by particles
+
+    def estimate(self, designs: Array) -> Estimate:
+        rng, situation, estimator = self._rng, self._situation, self._method.estimator
+        left = estimator.estimate(rng, self._each_its_own(), designs)
+        figures = np.full((4, len(designs)), np.nan)
+        tried = (left.value - left.lower > _DOUBTFUL) | (left.value > _SHARP) | self._is_thin
+        for index in np.flatnonzero(tried):
+            figures[:, index] = self._by_importance(designs[index])
+        # A wide bracket from the proposals must still beat the particles' own.
+        rival = np.where(self._is_thin, np.inf, left.value - left.lower)
+        rest = np.flatnonzero(~(figures[1] < np.maximum(rival, _DOUBTFUL)))
+        if not len(rest):
+            return _estimate(figures, ["importance"], ())
+        value, stderr, lower, upper = _figures(left)[:, rest]
+        left = replace(left, value=value, stderr=stderr, lower=lower, upper=upper)
+        if left.is_capped and self._method.is_final:
+            raise self._refusal()
+        whole = estimator.estimate(rng, situation, designs[rest])
+        particles = whole.less(left)
+        figures[:, rest], notes = _figures(particles), whole.notes
+        if self._is_thin:
+            figures[1, rest] = np.hypot(particles.stderr, left.value / 2)
+            figures[3, rest], notes = whole.upper, (*notes, _THIN)
+        is_importance = ~np.isin(np.arange(len(designs)), rest)
+        doubtful = (whole.value > _SHARP) | (whole.value - whole.lower > _DOUBTFUL)
+        for index in rest[doubtful & ~tried[rest]]:
+            closer = self._by_importance(designs[index])
+            if closer[1] < max(figures[1, index], _DOUBTFUL):
+                figures[:, index], is_importance[index] = closer, True
+        if is_importance.all():
+            return _estimate(figures, ["importance"], ())
+        methods = [*whole.method.split(", "), *["importance"] * bool(is_importance.any())]
+        return _estimate(figures, methods, notes)
+
+    def difference(self, designs: Array, repeats: int) -> Array:
+        """Values of the information about the target and of what is left: (2, repeats, designs)."""
+        # The difference may be small beside either term, so few repeats are each made longer.
+        each = -(-_SEARCH_REPEATS // repeats)
+        whole, left = (objective(designs, each * repeats) for objective in self._objectives)
+        return np.array([whole - left, left]).reshape(2, repeats, each, -1).mean(axis=2)
+
+    def values(self, designs: Array, repeats: int) -> Array:
+        """For a search: by particles until they fail at some design, and then by importance."""
+        found, rest = np.empty((repeats, len(designs))), np.arange(len(designs))
+        for tuning in self._tunings:
+            found[:, rest], gaps = tuning.values(self._rng, designs[rest], repeats)
+            if not len(rest := rest[gaps > HOPELESS]):
+                return found
+        found[:, rest], left = self.difference(designs[rest], repeats)
+        left = left.mean(axis=0)
+        whole, worst = found[:, rest].mean(axis=0) + left, designs[rest[left.argmax()]]
+        is_capped = self._is_capped(worst, left.max())
+        if is_capped and not self._is_auto:
+            raise _beyond_named_estimators()
+        is_cheap = self._is_auto and self._situation.members[0].is_normalised
+        is_worth_trying = is_cheap and (self._is_thin or whole.max() > _SHARP)
+        if (is_capped or is_worth_trying) and self._trials < _MOST_TUNINGS:
+            self._trials += 1
+            tuning = self._tuned(worst if is_capped else designs[rest[whole.argmax()]])
+            if tuning and tuning.can_search:
+                self._tunings.append(tuning)
+                return self.values(designs, repeats)
+        if is_capped:
+            raise self._refusal()
+        if self._is_thin and left.max() > _DOUBTFUL:
+            warnings.warn(_THIN, LindleyWarning, stacklevel=2)
+        return found
+
+    def given(self) -> Situation:
+        """With one value of the target, itself drawn from the belief."""
+        draw, work = self._conditioner.given_a_draw(), self._situation.work / 4
+        return replace(self._situation, draw=draw, resample=draw, work=work, is_prior=False)
+
+    def _each_its_own(self, kept: int = 0) -> Situation:
+        """Conditioning costs far more than scoring, so samples of each size may be `kept`."""
+        samples: dict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=kept))
+        conditioner = self._conditioner
+
+        def draw(rng: np.random.Generator, count: int) -> Array:
+            earlier = samples[count]
+            if kept and len(earlier) == kept:
+                earlier.append(rng.permutation(earlier[0]))
+                return earlier[-1]
+            earlier.append(sample := conditioner.given_a_draw()(rng, count))
+            return sample
+
+        most = conditioner.most
+        return replace(self._situation, draw=draw, resample=draw, largest_draw=most, is_prior=False)
+
+    @cached_property
+    def _objectives(self) -> list[Callable[[Array, int], Array]]:
+        """Of the information about all parameters, and of what is left given the target."""
+        rng, estimator = self._rng, self._method.estimator
 
         def one_by_one(designs: Array, repeats: int) -> Array:
-            objectives = (
-                self.estimator.objective(rng, _given(situation, conditioner))
-                for _ in range(repeats)
-            )
+            objectives = (estimator.objective(rng, self.given()) for _ in range(repeats))
             return np.vstack([each(designs, 1) for each in objectives])
 
-        left: Callable[[Array, int], Array] = one_by_one
-        if isinstance(self.estimator, Auto):
-            left = self.estimator.objective(rng, _each_its_own(situation, conditioner, _KEPT))
+        left = estimator.objective(rng, self._each_its_own(_KEPT)) if self._is_auto else one_by_one
+        return [estimator.objective(rng, self._situation), left]
 
-        def values(designs: Array, repeats: int) -> Array:
-            # The difference may be small beside either term, so few repeats are each made longer.
-            each = -(-_SEARCH_REPEATS // repeats)
-            both = whole(designs, each * repeats) - left(designs, each * repeats)
-            return np.asarray(both.reshape(repeats, each, -1).mean(axis=1))
+    @cached_property
+    def _is_thin(self) -> bool:
+        record = self._method.record
+        return record is not None and not self._conditioner.is_faithful(record)
 
-        return values
+    def _is_capped(self, design: Array, left: float) -> bool:
+        """Whether a search's particles cannot measure what is `left` at a design."""
+        if left <= self._most_resolved:
+            return False
+        if is_beyond_particles(self._rng, self._each_its_own(), design, self._is_auto):
+            return True
+        self._most_resolved = left
+        return False
+
+    def _tuned(self, design: Array) -> TargetImportance | None:
+        if not (self._method.is_final and can_climb(self._situation)):
+            return None
+        levels, record = self._conditioner.level_sets, self._method.record
+        return levels and TargetImportance(self._rng, self._situation, record, levels, design)
+
+    def _by_importance(self, design: Array) -> Array:
+        """The value, its standard error and its bounds; NaN where the method fails."""
+        tuning = self._tuned(design)
+        found = tuning.estimate(self._rng) if tuning else None
+        return np.full(4, np.nan) if found is None else found
+
+    def _refusal(self) -> OptionError:
+        remedy = "Use target='all', whose designs also teach the target"
+        if not can_climb(self._situation):
+            cause = (
+                "importance sampling cannot take over, since it needs at most a few hundred "
+                "parameters and a likelihood with gradients (no continuous latents, while loop "
+                "or callback)"
+            )
+        elif self._conditioner.level_sets is None:
+            cause = (
+                "importance sampling cannot take over, since the target does not rise or fall "
+                "steadily with any one parameter"
+            )
+            remedy = "Give a target that does, name the parameters behind it, or use target='all'"
+        else:
+            cause = "importance sampling cannot follow the shape of the posteriors"
+        return OptionError(
+            "The information about the target cannot be measured. An outcome tells so much about "
+            f"the other parameters that draws from the belief miss its posterior, and {cause}. "
+            f"{remedy}; or narrow the prior of the other parameters."
+        )
 
 
-def _each_its_own(situation: Situation, conditioner: Conditioner, kept: int = 0) -> Situation:
-    """Conditioning costs far more than scoring, so samples of each size may be `kept` for reuse."""
-    samples: dict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=kept))
+def _figures(estimate: Estimate) -> Array:
+    return np.array([estimate.value, estimate.stderr, estimate.lower, estimate.upper])
 
-    def draw(rng: np.random.Generator, count: int) -> Array:
-        earlier = samples[count]
-        is_full = kept and len(earlier) == kept
-        sample = rng.permutation(earlier[0]) if is_full else conditioner.given_a_draw()(rng, count)
-        earlier.append(sample)
-        return sample
 
-    return replace(
-        situation, draw=draw, resample=draw, largest_draw=conditioner.most, is_prior=False
+def _estimate(figures: Array, methods: list[str], notes: tuple[str, ...]) -> Estimate:
+    value, stderr, lower, upper = figures
+    method = ", ".join(dict.fromkeys(methods))
+    return Estimate(value, stderr, lower, upper, method, notes=notes).at_least_zero()
+
+
+def _beyond_named_estimators() -> OptionError:
+    return OptionError(
+        "The information about the target cannot be measured with this estimator: an outcome "
+        "tells more about the other parameters than its inner draws can resolve. Use "
+        "estimator='auto'."
     )
-
-
-def _given(situation: Situation, conditioner: Conditioner) -> Situation:
-    draw = conditioner.given_a_draw()
-    return replace(situation, draw=draw, resample=draw, work=situation.work / 4, is_prior=False)

@@ -115,7 +115,8 @@ class Exact(Scored):
 
     def members(self, copies: int) -> Members:
         if self._history is None:
-            return Members([self.experiment], self._layout.size).repeated(copies)
+            single = Members([self.experiment], self._layout.size)
+            return self._with_outliers(single).repeated(copies)
         history = self._history.pack(
             self.told_designs[:, self.model.time_column], self._told.outcomes
         )
@@ -137,9 +138,11 @@ class Exact(Scored):
         return self._present
 
     def checkable(self) -> list[Checkable]:
-        whole = np.flatnonzero(~self._told.marks.any(axis=1))
+        designs, outcomes, marks = self._told.designs, self._told.outcomes, self._told.marks
+        whole, rest = np.flatnonzero(~marks.any(axis=1)), np.flatnonzero(marks.any(axis=1))
         return [
-            Checkable(self.experiment, self._told.designs[whole], self._told.outcomes[whole], whole)
+            Checkable(self.experiment, designs[whole], outcomes[whole], whole),
+            Checkable(self.experiment, designs[rest], np.hstack([outcomes, marks])[rest], rest),
         ]
 
     def _likelihood(self, rows: _Rows) -> RecordLikelihood:
@@ -151,6 +154,7 @@ class Exact(Scored):
                 self.experiment,
                 rows.designs[marked],
                 np.hstack([rows.outcomes, rows.marks])[marked],
+                rows.floors[marked] if self.options.outliers else None,
             )
         floors = whole.floors if self.options.outliers else None
         return RecordLikelihood(self.experiment, whole.designs, whole.outcomes, floors, rest)
@@ -211,7 +215,7 @@ class Exact(Scored):
             designs = np.hstack(
                 [designs, [self._history.pack(times[:n], seen[:n]) for n in counts]]
             )
-        floors = self._floors(self.experiment, designs)
+        floors = self._floors(self.experiment, designs, marks)
         return earlier.joined(
             _Rows(designs, outcomes, marks, np.zeros(len(designs)) if floors is None else floors)
         )

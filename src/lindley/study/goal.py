@@ -1,17 +1,35 @@
 """What a new design adds: beside those under way, about the target, and for its cost."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.errors import DesignError
+from lindley.errors import DesignError, LindleyWarning, OptionError
 from lindley.estimators import Criterion, Estimate
+from lindley.estimators.ceiling import RESOLVED
 from lindley.model.constraint import FeasibleSet
 from lindley.model.model import Model
 from lindley.model.process import MAX_LOOKS
 from lindley.search.protocol import Objective
 from lindley.study.inference import Inference
+from lindley.study.scored import Scored
+
+_FOR_PENDING = (
+    "What a design adds to the experiments under way cannot be measured, because together they "
+    "tell more about the parameters than draws from the belief can resolve. Tell the outcomes of "
+    "some of them first, or retract some."
+)
+_FOR_PREDICTIONS = (
+    "The information about the Prediction cannot be measured, because an outcome and the one to be "
+    "predicted tell more about the parameters than draws from the belief can resolve. Leave out "
+    "target=, since what teaches the parameters also teaches the prediction; or narrow the prior."
+)
+_CHOSEN_ROUGHLY = (
+    "The experiments under way tell more about the parameters than the search can resolve, so the "
+    "next design may be far from the best. Tell the outcomes of some of them, and ask again."
+)
 
 
 class TimeIsUp(DesignError):
@@ -36,6 +54,8 @@ class Goal:
             known = [
                 self._added(rng, designs, np.append(self.pending, each)) for each in predictions
             ]
+            if any(each.is_capped for each in known):
+                raise OptionError(_FOR_PREDICTIONS)
             found = found.less(Estimate.mean(known))
         return found.at_least_zero() if len(self.pending) or predictions is not None else found
 
@@ -97,7 +117,10 @@ class Goal:
         together = self.inference.estimate(rng, beside(designs, fixed))
         if not len(fixed) or self.inference.options.utility:  # a variance is what remains after all
             return together
-        return together.less(self.inference.estimate(rng, fixed[None]))
+        # Two values at their ceiling would differ by noise alone, which looks like a small gain.
+        if (alone := self.inference.estimate(rng, fixed[None])).is_capped:
+            raise OptionError(_FOR_PENDING if len(fixed) == self.pending.size else _FOR_PREDICTIONS)
+        return together.less(alone)
 
     def _adding(self, rng: np.random.Generator, copies: int, fixed: Array) -> Objective:
         """Beside one of the rows of `fixed`. Repeats take them in turn."""
@@ -109,6 +132,10 @@ class Goal:
             self.inference.objective(rng, count)(fixed, 16).mean(axis=0),
             rng.permutation(len(fixed)),
         )
+        if fixed.size > self.pending.size:
+            together = self._measurable(rng, together)
+        elif alone[0] > RESOLVED and self._is_beyond_search(rng, fixed[0]):
+            warnings.warn(_CHOSEN_ROUGHLY, LindleyWarning, stacklevel=2)
 
         def values(designs: Array, repeats: int) -> Array:
             nonlocal order
@@ -124,6 +151,24 @@ class Goal:
             return np.asarray(np.reshape(each, (*turns.shape, -1)).mean(axis=1))
 
         return values
+
+    def _measurable(self, rng: np.random.Generator, objective: Objective) -> Objective:
+        """One that refuses at its ceiling, where subtracting it would leave only noise."""
+        resolved = RESOLVED
+
+        def values(designs: Array, repeats: int) -> Array:
+            nonlocal resolved
+            found = objective(designs, repeats)
+            if (gains := found.mean(axis=0)).max() > resolved:
+                if self._is_beyond_search(rng, designs[gains.argmax()]):
+                    raise OptionError(_FOR_PREDICTIONS)
+                resolved = gains.max() + 1  # so that noise alone does not call for another trial
+            return found
+
+        return values
+
+    def _is_beyond_search(self, rng: np.random.Generator, design: Array) -> bool:
+        return isinstance(self.inference, Scored) and self.inference.is_beyond_search(rng, design)
 
 
 def feasible_after(model: Model, earlier: Array) -> FeasibleSet:

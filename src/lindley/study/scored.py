@@ -4,6 +4,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,10 @@ from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.updating import fresh_draws
 from lindley.diagnostics import misfit
 from lindley.diagnostics.finding import Finding
-from lindley.errors import LindleyWarning
+from lindley.errors import LindleyWarning, OptionError
 from lindley.estimators import Auto, Criterion, Differentiable, Estimate, Estimator, Situation
-from lindley.estimators.outliers import outlier_floors
+from lindley.estimators.ceiling import is_beyond_search
+from lindley.estimators.outliers import Contaminated, Outliers
 from lindley.estimators.targeted import Targeted
 from lindley.model.experiment import Experiment, Repeated
 from lindley.model.prior import Points
@@ -64,6 +66,15 @@ class Scored(Inference):
             return []
         return estimator.criteria(rng, self._present_situation(copies))
 
+    def is_beyond_search(self, rng: np.random.Generator, design: Array) -> bool:
+        """Whether `objective` is at its ceiling there. One for a target sees to that itself."""
+        if self.options.target or self.options.utility:
+            return False
+        situation = self._present_situation(len(design) // self.model.space.size)
+        if isinstance(self._estimator, Auto):
+            return is_beyond_search(rng, situation, design)
+        return self._estimator.estimate(rng, situation, design[None]).is_capped
+
     def is_rough(self, copies: int) -> bool:
         return self._present_situation(copies).samples_vectors
 
@@ -88,7 +99,10 @@ class Scored(Inference):
     @property
     def _estimator(self) -> Estimator:
         target, estimator = self.options.target, self.options.estimator
-        return Targeted(estimator, target) if target and not self.options.utility else estimator
+        if not target or self.options.utility:
+            return estimator
+        record = self.likelihood() if len(self.told_designs) else None
+        return Targeted(estimator, target, record, is_final=True)
 
     def _is_uninformative(self, rng: np.random.Generator) -> bool:
         """Judged under the prior: late in a good study there is little left to learn."""
@@ -108,16 +122,43 @@ class Scored(Inference):
         found = estimator.estimate(rng, replace(situation, work=1), tried)
         return bool((found.value < 2 * found.stderr + least).all() and found.value.max() < 0.02)
 
-    def _floors(self, experiment: Experiment, designs: Array) -> Array | None:
-        share = self.options.outliers
-        return (
-            outlier_floors(experiment, self.model.prior, designs, share)
-            if share and len(designs)
-            else None
+    @cached_property
+    def _outliers(self) -> Outliers:
+        return Outliers.of(self.model.prior, self.options.outliers)
+
+    def _floors(
+        self, experiment: Experiment, designs: Array, marks: Array | None = None
+    ) -> Array | None:
+        if not self.options.outliers or not len(designs):
+            return None
+        return self._outliers.floors(experiment, designs, marks)
+
+    def _joined(self, parts: list[misfit.Checkable]) -> RecordLikelihood:
+        """The likelihood of observations that several experiments score."""
+        return RecordLikelihood.joined(
+            [
+                RecordLikelihood(its, designs, seen, self._floors(its, designs))
+                for its, designs, seen, _ in parts
+            ]
         )
 
+    def _with_outliers(self, single: Members) -> Members:
+        """One experiment, whose outcome may be stray."""
+        if not self.options.outliers:
+            return single
+        experiments = [Contaminated(each, self._outliers) for each in single.experiments]
+        return Members(experiments, single.outputs)
+
     def _present_situation(self, copies: int) -> Situation:
-        return self._situation(self.members(copies), self.belief())
+        if not self.model.process:
+            return self._situation(self.members(copies), self.belief())
+        if self.options.outliers and copies > 1:
+            raise OptionError(
+                "With process= and outliers=, only one look can be planned at a time: a stray look "
+                "would change what the next is conditioned on. Leave out outliers=; or plan "
+                "without a horizon, a batch, a Prediction or looks under way."
+            )
+        return self._situation(self._with_outliers(self.members(copies)), self.belief())
 
     def _situation(self, members: Members, belief: Belief) -> Situation:
         draw, told = self._drawing(belief), len(self.told_designs)

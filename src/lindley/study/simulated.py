@@ -97,7 +97,8 @@ class Simulated(Scored):
         return self._likelihood(self._state, rows)
 
     def members(self, copies: int) -> Members:
-        return Members(self._state.fit.members, self._state.fit.outputs).repeated(copies)
+        single = Members(self._state.fit.members, self._state.fit.outputs)
+        return self._with_outliers(single).repeated(copies)
 
     @property
     def told_designs(self) -> Array:
@@ -283,12 +284,7 @@ class Simulated(Scored):
         return _parts(self._state, slice(None))
 
     def _likelihood(self, state: _Snapshot, rows: slice = slice(None)) -> RecordLikelihood:
-        whole, *masked = _parts(state, rows)
-        floors = self._floors(whole.experiment, whole.designs)
-        parts = [RecordLikelihood(part.experiment, part.designs, part.outcomes) for part in masked]
-        return RecordLikelihood.joined(
-            [RecordLikelihood(whole.experiment, whole.designs, whole.outcomes, floors), *parts]
-        )
+        return self._joined(_parts(state, rows))
 
     def _fitted(self, rng: np.random.Generator, runs: Runs, focus: int, earlier: Fit | None) -> Fit:
         if earlier is None:

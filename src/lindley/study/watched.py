@@ -84,7 +84,7 @@ class Watched(Scored):
         return self._state.belief
 
     def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
-        return self._likelihood(_looks(self._state)[rows])
+        return self._joined(_looks(self._state)[rows])
 
     def layout(self) -> Layout:
         _by_look(pilot := self._box.runs(), 1)
@@ -133,14 +133,6 @@ class Watched(Scored):
     def checkable(self) -> list[Checkable]:
         return _looks(self._state)
 
-    def _likelihood(self, looks: list[Checkable]) -> RecordLikelihood:
-        return RecordLikelihood.joined(
-            [
-                RecordLikelihood(its, designs, seen, self._floors(its, designs))
-                for its, designs, seen, _ in looks
-            ]
-        )
-
     def _after(self, state: _Snapshot, time: Array, outcome: Array) -> _Snapshot:
         rng = self._stream("tell", len(state.times))
         fit = self._learned(rng, state, np.tile(time, (self._share(_TELLING_RUNS, 0.35), 1)))
@@ -149,8 +141,8 @@ class Watched(Scored):
             times=np.vstack([state.times, time]), outcomes=outcomes, fits=[*state.fits, fit]
         )
         *earlier, last = _looks(state)
-        new = self._likelihood([last])
-        before = self._likelihood(earlier) if earlier else new.take(slice(0))
+        new = self._joined([last])
+        before = self._joined(earlier) if earlier else new.take(slice(0))
         return state._replace(
             belief=update(rng, state.belief, self.model.prior, before, new).without_strays()
         )
