@@ -198,3 +198,60 @@ def test_a_small_edit_of_a_rare_event_is_noticed(tmp_path):
     assert ly.Study(model(0.1), tmp_path / "study.db", budget=1000).check() == []
     with pytest.warns(ly.LindleyWarning, match="model-changed"):
         ly.Study(model(0.2), tmp_path / "study.db", budget=1000).ask()
+
+
+@pytest.mark.parametrize("content", [b"", b"S", b"\n"])
+def test_an_emptied_file_is_not_taken_for_a_new_study(tmp_path, content):
+    (path := tmp_path / "study.db").write_bytes(content)
+    with pytest.raises(ly.StoreError, match="delete it to begin"):
+        ly.Study(death(), path)
+    assert path.read_bytes() == content
+    path.unlink()
+    ly.Study(death(), path)
+    assert [each.name for each in tmp_path.iterdir()] == ["study.db"]
+
+
+def test_a_file_whose_making_was_cut_short_is_finished(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("lindley.study.store._SCHEMA", ["CREATE TABLE half (way)", "interrupted"])
+        with pytest.raises(ly.StoreError):
+            ly.Study(death(), path := tmp_path / "study.db")
+    assert path.read_bytes() == b""
+    assert ly.Study(death(), path).start({"time": 1}) == 1
+
+
+def test_a_design_out_of_range_has_a_finding_until_it_is_corrected():
+    def codes():
+        return [finding.code for finding in study.check()]
+
+    study = ly.Study(death())
+    study.tell({"time": 4 + 1e-12}, 50, "end")
+    with pytest.warns(ly.LindleyWarning, match="design-out-of-range.*time=130, and the range is"):
+        study.tell({"time": 130}, 50, "slip")
+    study.tell({"time": 130}, 50, "slip")  # nothing is stored, so nothing is said
+    assert study.observations["time"].tolist()[1:] == [130]
+    assert codes() == ["design-out-of-range"]
+    study.amend("slip", 43, design={"time": 1.3})
+    assert codes() == []
+    with pytest.warns(ly.LindleyWarning, match="design-out-of-range"):
+        study.amend("end", 50, design={"time": 40})
+    study.retract("end")
+    assert codes() == []
+
+
+def test_a_design_told_as_it_was_printed_ends_its_experiment():
+    study = ly.Study(death())
+    first, second = study.start({"time": 1.2861934567}), study.start({"time": 1.28619})
+    assert study.tell({"time": 1.28618}, 41) not in (first, second)
+    assert [study.tell({"time": 1.28619}, 41) for _ in range(2)] == [second, first]
+    assert study.pending.empty
+
+
+def test_a_failure_does_not_swallow_the_number_beside_it():
+    model = ly.Model(
+        {"a": dist.Normal()},
+        {"d": ly.Real(0, 1)},
+        likelihood=lambda a: {"u": dist.Normal(a), "v": dist.Normal(a)},
+    )
+    with pytest.raises(ly.OutcomeError, match="Mark that part as missing"):
+        ly.Study(model).tell({"d": 1}, {"u": ly.Failed, "v": 6.0})

@@ -88,7 +88,7 @@ def test_a_plan_goes_out_and_comes_back_once(lindley, tmp_path):
     plan.write_text(plan.read_text().rstrip() + "40\n")
     assert [lindley("tell", "--sheet", plan)["added"] for _ in range(2)] == [1, 0]
     assert lindley("status")["pending"] == []
-    assert "not a blank plan" in lindley("ask", "--sheet", plan)["error"]
+    assert "edited since" in lindley("ask", "--sheet", plan)["error"]
 
 
 def test_replicates_count_and_second_imports_do_not(lindley, tmp_path):
@@ -101,11 +101,64 @@ def test_replicates_count_and_second_imports_do_not(lindley, tmp_path):
 
     assert re.search("row 4.*impossible.*Nothing was imported", imported(40, 40, 60))
     assert [imported(40, 40, 38), imported(40, 40, 38), imported(40, 40, 38, 40)] == [3, 0, 1]
-    assert "amend" in imported(40, 40, 39, 40)
+    assert "--replaces" in imported(40, 40, 39, 40)
+    corrected = ["--replaces", tmp_path / "results.csv"]
+    assert re.search("row 4.*impossible.*Nothing was", imported(40, 40, 60, options=corrected))
+    assert imported(40, 39, 40, 41, 42, options=corrected) == 1
     lindley("start", "time=1")
-    assert [imported(37, 40), imported(37, 40, options=["--new"])] == [2, 2]
-    assert "amend" in imported(37, 41)
-    assert lindley("status")["pending"] == []
+    assert imported(37, 40, options=["--new"]) == 2
+    status = lindley("status")
+    assert status["pending"] == []
+    counts = [40, 39, 40, 41, 42, 37, 40]
+    assert sorted(row["y"] for row in status["observations"]) == sorted(counts)
+    rates, weights = exact.death_posterior([1] * 7, counts)
+    assert status["posterior"]["rate"]["mean"] == pytest.approx(weights @ rates, abs=0.01)
+
+
+def test_a_design_out_of_range_is_stored_with_one_remark(lindley, tmp_path, capsys):
+    (path := tmp_path / "results.csv").write_text("id,time,y\na,130,50\nb,1,40\nc,5,50\n")
+    done = python("-m", "lindley", "tell", str(tmp_path), "--sheet", str(path), "--json")
+    assert done.stderr.count("design-out-of-range: 2 observations lie outside") == 1
+    assert json.loads(done.stdout)["findings"][0]["code"] == "design-out-of-range"
+    assert "time=5," in lindley("amend", "a", "time=1.3", "y=42")["findings"][0]["message"]
+    assert lindley("retract", "c")["findings"] == []
+
+
+def test_what_a_child_or_compiled_code_prints_stays_out_of_the_json(lindley, tmp_path):
+    with (tmp_path / "model.py").open("a") as source:
+        source.write(
+            "import ctypes, os, subprocess, sys\n"
+            "subprocess.run([sys.executable, '-c', 'print(1111)'])\n"
+            "os.write(1, b'2222')\n"
+            "ctypes.CDLL(None).printf(b'3333')\n"
+        )
+    done = python("-m", "lindley", "start", str(tmp_path), "time=1", "--json")
+    assert json.loads(done.stdout) == {"id": 1}
+    assert all(text in done.stderr for text in ("1111", "2222", "3333"))
+
+
+def test_a_model_that_exits_is_a_mistake(lindley, tmp_path):
+    (tmp_path / "model.py").write_text("import sys\nsys.exit()\n")
+    assert "line 2: SystemExit" in lindley("ask")["error"]
+
+
+def test_the_second_of_two_asks_at_once_plans_around_the_first(lindley, tmp_path, monkeypatch):
+    (tmp_path / "model.py").write_text(
+        "import lindley as ly, numpyro.distributions as dist\n"
+        "model = ly.Model({'w': dist.Normal().expand([2])}, {'i': ly.Integer(0, 1)},\n"
+        "    likelihood=lambda w, i: dist.Normal(w[i] * (2 - i), 0.1))\n"
+    )
+    ask = ly.Study.ask
+
+    def overtaken(study):
+        design = ask(study)
+        monkeypatch.setattr(ly.Study, "ask", ask)
+        ly.Study(study.model, tmp_path / "study.db").start(design, "other")
+        return design
+
+    monkeypatch.setattr(ly.Study, "ask", overtaken)
+    assert lindley("ask", "--start")["designs"] == [{"i": 1}]
+    assert [row["i"] for row in lindley("status")["pending"]] == [0, 1]
 
 
 def test_comparing_strategies(lindley):

@@ -1,6 +1,8 @@
 """The `lindley` command. Heavy imports wait inside the commands, so that `--help` is quick."""
 
+import atexit
 import contextlib
+import os
 import sys
 from importlib import import_module
 from json import dumps
@@ -14,6 +16,7 @@ from lindley.errors import LindleyError, OptionError
 app = App(name="lindley", help="Bayesian experimental design: which experiment to run next.")
 
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
+Names = Annotated[list[str] | None, Parameter(negative="", show_default=False)]
 Output = Annotated[Path | None, Parameter(name=["--output", "-o"])]
 
 
@@ -90,6 +93,10 @@ def tell(
     sheet: Path | None = None,
     id: str | None = None,
     new: Flag = False,
+    again: Flag = False,
+    amend: Flag = False,
+    replaces: Names = None,
+    overlaps: Names = None,
     json: Flag = False,
 ) -> None:
     """Record a result, as in `time=1.3 y=41`, or a sheet of them.
@@ -103,14 +110,31 @@ def tell(
     id
         A name for the observation. Telling the same again then changes nothing.
     new
-        Count the sheet's rows though an earlier sheet had the same.
+        Every row of the sheet is a new experiment, though the record has rows like them.
+    again
+        As --new, for a file that still holds rows that were imported from it with --new.
+    amend
+        The sheet's rows with known ids correct those observations.
+    replaces
+        The sheet is a corrected version of this earlier one. Changed rows are amended, and rows
+        that are gone are retracted.
+    overlaps
+        The rows that the sheet shares with this earlier one are the same, and the others are new.
     """
+    if sheet is None and (amend or replaces or overlaps):
+        raise OptionError("That option says how to read a sheet. Give --sheet, or leave it out.")
+    if sum(map(bool, [new or again, amend, replaces or overlaps])) > 1:
+        raise OptionError(
+            "Those options contradict each other. Give only one of --new, --amend, or --replaces "
+            "and --overlaps."
+        )
     if sheet is None:
         _run("recording.tell", json, folder, values, id)
     elif values or id:
         raise OptionError("Give either --sheet or name=value words, not both.")
     else:
-        _run("recording.tell_sheet", json, folder, sheet, new)
+        flags = {"new": new, "again": again, "amend": amend}
+        _run("importing.tell_sheet", json, folder, sheet, flags, replaces or [], overlaps or [])
 
 
 @app.command
@@ -227,7 +251,7 @@ def export(
     json: Flag = False,
 ) -> None:
     """Write the observations and posterior draws. By default they go to export/ in the folder."""
-    _run("writing.export", json, folder, output, draws, format)
+    _run("exporting.export", json, folder, output, draws, format)
 
 
 def _run(name: str, as_json: bool, folder: Path | None, *arguments: object) -> None:
@@ -253,7 +277,20 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, exit_on_error=False)
     except (CycloptsError, LindleyError) as error:
         if "--json" in (sys.argv if arguments is None else arguments):
-            print(dumps({"error": str(error)}))
+            readings = {"readings": error.readings} if hasattr(error, "readings") else {}
+            print(dumps({"error": str(error), **readings}))
         if isinstance(error, LindleyError):
-            print(f"lindley: {error}", file=sys.stderr)
+            from lindley.report.contents import printable
+
+            print(f"lindley: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        if arguments is None:
+            atexit.register(_close_answer)
+
+
+def _close_answer() -> None:
+    """A model's compiled code may hold back what it printed until the process ends."""
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()
+        os.dup2(2, 1)

@@ -2,40 +2,67 @@
 
 import time
 import zlib
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lindley.cli.folder import Folder
+from lindley.cli.ledger import Ledger
 from lindley.cli.terminal import Answer
-from lindley.errors import OptionError, SheetError
-from lindley.report.contents import design_text
+from lindley.errors import OptionError
+from lindley.estimators import Estimate
+from lindley.report.contents import Reasons, design_text
 from lindley.seeds import stream
 from lindley.sheets import files
-from lindley.sheets.reading import read_sheet
+from lindley.sheets.history import PLAN_ID, PREFIX, History, Line, Sheet
+from lindley.sheets.values import Values
 from lindley.simulation.runner import PILOT, run
 from lindley.study import allocation, explaining, planning
+from lindley.study.keeper import Revision
+from lindley.study.log import Log
+from lindley.study.record import UNDER_WAY, Observation
 
 _QUICK = 60.0  # seconds of simulation that `check` may spend
 
 
+class _Plan(NamedTuple):
+    designs: list[dict[str, Any]]
+    experiments: list[Observation]
+    gain: Estimate
+    reasons: Reasons
+
+
 def ask(answer: Answer, folder: Folder, count: int, sheet: Path | None, start: bool) -> None:
     study, model = folder.study, folder.study.model
+    ledger = Ledger(folder.store, partial(_is_blank_plan, folder))
     if sheet:
-        _check_replaceable(folder, sheet)
-    designs = [study.ask()] if count == 1 else study.ask_batch(count)
-    goal, flat = study.keeper.goal(), model.design_rows(designs).reshape(1, -1)
-    gain, reasons = planning.estimate(goal, flat)[0], explaining.reasons(goal, flat[0])
-    # The same question gets the same ids; a later plan, or one under another name, does not.
-    plan = zlib.crc32(repr((study.keeper.read().length, count, sheet and sheet.name)).encode())
-    ids = [f"plan{plan:08x}_{index + 1}" for index in range(count)]
+        files.check_kind(sheet)
+        ledger.check(sheet)
+    attempts: list[_Plan] = []
+
+    def revision(log: Log) -> Revision:
+        """It is called again if another process has meanwhile told or started something."""
+        attempts.append(plan := _planned(folder, count, sheet, len(ledger)))
+        notes = {}
+        if sheet:
+            ledger.check(sheet)  # it may have been edited during a long search
+            lines = [Line(each.id, str(each.id), Values.of(each), {}) for each in plan.experiments]
+            history = History(folder.store.notes(PREFIX), log, folder.path)
+            notes = history.notes_for(sheet, Sheet("", lines, since=log.length))
+        return Revision(started=plan.experiments if start else (), notes=notes)
+
+    study.keeper.commit(revision)
+    designs, experiments, gain, reasons = attempts[-1]
+    ids, flat = [each.id for each in experiments], model.design_rows(designs).reshape(1, -1)
     if sheet:
         columns = folder.columns
         blanks = [None] * columns.outcomes.size
         rows = [
             [id, *columns.cells(design), *blanks] for id, design in zip(ids, designs, strict=True)
         ]
-        files.write(sheet, [["id", *columns.designs.columns, *columns.outcomes.columns], *rows])
+        ledger.write(sheet, files.encoded(sheet, [_headings(folder), *rows]))
 
     for id, design in zip(ids, designs, strict=True):
         answer.add(
@@ -60,23 +87,40 @@ def ask(answer: Answer, folder: Folder, count: int, sheet: Path | None, start: b
             sheet=str(sheet),
         )
     if start:
-        answer.add(ids=[study.start(design, id) for id, design in zip(ids, designs, strict=True)])
+        answer.add(ids=ids)
     if start or folder.stored_summary() is None:
         folder.summarise()
 
 
-def _check_replaceable(folder: Folder, sheet: Path) -> None:
-    """Only a plan with no results may be written over."""
-    try:
-        is_free = not sheet.exists() or all(
-            row.outcome is None for row in read_sheet(sheet, folder.columns)
-        )
-    except SheetError:
-        is_free = False
-    if not is_free:
-        raise SheetError(
-            f"{sheet} exists, and is not a blank plan. Give another name, so that nothing is lost."
-        )
+def _planned(folder: Folder, count: int, sheet: Path | None, files_written: int) -> _Plan:
+    study, model = folder.study, folder.study.model
+    designs = [study.ask()] if count == 1 else study.ask_batch(count)
+    goal, flat = study.keeper.goal(), model.design_rows(designs).reshape(1, -1)
+    # Every plan has ids of its own, even if it repeats the last: both may be carried out.
+    occasion = study.keeper.read().length, files_written, sheet and sheet.name
+    number = zlib.crc32(ascii(occasion).encode())
+    experiments = [
+        Observation.of(model, f"plan{number:08x}_{index}", design, UNDER_WAY)
+        for index, design in enumerate(designs, 1)
+    ]
+    gain = planning.estimate(goal, flat)[0]
+    return _Plan(designs, experiments, gain, explaining.reasons(goal, flat[0]))
+
+
+def _headings(folder: Folder) -> list[str]:
+    return ["id", *folder.columns.designs.columns, *folder.columns.outcomes.columns]
+
+
+def _is_blank_plan(folder: Folder, path: Path) -> bool:
+    """Whether the file holds only a plan's ids and designs, of which this study has no note."""
+    rows, noted = files.sole_table(path), "".join(folder.store.notes(PREFIX).values())
+    is_laid_out = len(rows) > 1 and rows[0] == _headings(folder)
+    return is_laid_out and all(
+        PLAN_ID.fullmatch(str(row[0]))
+        and row[0] not in noted
+        and not any(map(str, row[1 + folder.columns.designs.size :]))
+        for row in rows[1:]
+    )
 
 
 def stop(answer: Answer, folder: Folder, sd: float | None, gain: float | None) -> None:

@@ -1,5 +1,6 @@
 """A whole study against a simulated truth."""
 
+import io
 import logging
 import time
 from pathlib import Path
@@ -10,12 +11,16 @@ from matplotlib.backend_bases import FigureCanvasBase
 
 from lindley import problems
 from lindley.arrays import Array
+from lindley.cli.folder import user_cache
+from lindley.cli.ledger import Ledger
 from lindley.cli.terminal import Answer
-from lindley.errors import OptionError
+from lindley.errors import OptionError, StoreError
 from lindley.model.model import Model
 from lindley.model.text import describe
+from lindley.report.page import check_place
 from lindley.report.rounds import Round, rounds_figure
 from lindley.simulation.truth import simulate
+from lindley.study.store import Store
 from lindley.study.study import Study
 
 _ROUNDS, _CURVE_POINTS = 4, 15
@@ -25,13 +30,14 @@ logger = logging.getLogger("lindley")
 
 
 def demo(answer: Answer, problem: str, outputs: list[Path], likelihood: bool, seed: int) -> None:
+    ledger = Ledger(_users_store(), lambda path: _is_default_picture(path, problem))
     for path in outputs:
         if path.suffix[1:].lower() not in ["html", *FigureCanvasBase.get_supported_filetypes()]:
             raise OptionError(f"Cannot write {path}. End the name with .html, .png, .svg or .pdf.")
-        if not path.parent.is_dir():
-            raise OptionError(
-                f"The folder {path.parent} does not exist. Make it, or choose another."
-            )
+        if path.suffix.lower() == ".html":
+            check_place(path)
+        else:
+            ledger.check(path)
 
     began, make = time.perf_counter(), getattr(problems, problem)
     model = make() if problem == "sir" else make(black_box=not likelihood)
@@ -66,20 +72,29 @@ def demo(answer: Answer, problem: str, outputs: list[Path], likelihood: bool, se
         if path.suffix.lower() == ".html":
             study.report(path)
             continue
-        try:
-            rounds_figure(
-                f"{problem}, from {source}", model.space.layout.columns[0], rounds, truth
-            ).savefig(path, dpi=130)
-        except OSError as error:
-            raise OptionError(
-                f"Cannot write {path}: {error.strerror}. Choose another with -o."
-            ) from error
+        title, picture = f"{problem}, from {source}", io.BytesIO()
+        figure = rounds_figure(title, model.space.layout.columns[0], rounds, truth)
+        figure.savefig(picture, format=path.suffix[1:].lower(), dpi=130)
+        ledger.write(path, picture.getvalue())
     written = list(map(str, outputs))
     answer.add(
         f"Wrote {' and '.join(written)} after {time.perf_counter() - began:.0f} s.",
         paths=written,
         **study.summary(),
     )
+
+
+def _users_store() -> Store:
+    """The demo has no study file, so its pictures are noted in the user's cache folder."""
+    try:
+        return Store(user_cache() / "pictures.db")
+    except (OSError, StoreError):
+        return Store(None)
+
+
+def _is_default_picture(path: Path, problem: str) -> bool:
+    name = f"lindley-{problem.replace('_', '-')}.png"
+    return path.name == name and b"Matplotlib" in path.read_bytes()
 
 
 def _slice_through(

@@ -21,12 +21,12 @@ if TYPE_CHECKING:  # these import JAX, which `status` must do without
     from lindley.sheets.columns import Columns
     from lindley.study.study import Study
 
-_SUMMARY = "summary-1"
+_SUMMARY = "summary-2"
 
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self.path = path.absolute()
+        self.path, self.called_from = path.absolute(), Path.cwd()
         self.source, self.database = self.path / "model.py", self.path / "study.db"
         try:
             self._digest = hashlib.sha256(self.source.read_bytes()).hexdigest()
@@ -60,6 +60,10 @@ class Folder:
         return Study(self.definitions[0], self.database, **self.definitions[1])
 
     @cached_property
+    def store(self) -> Store:
+        return Store(self.database)
+
+    @cached_property
     def columns(self) -> "Columns":
         from lindley.sheets.columns import Columns
 
@@ -69,17 +73,17 @@ class Folder:
         """Work the summary out, and keep it for `status`."""
         summary = self.study.summary()
         with contextlib.suppress(StoreError):  # as on a full disk: it can be worked out again
-            Store(self.database).cache(_SUMMARY, json.dumps([self._digest, summary]).encode())
+            self.store.cache(_SUMMARY, json.dumps([self._digest, summary]).encode())
         return summary
 
     def stored_summary(self) -> tuple[dict[str, Any], bool] | None:
         """And whether `model.py` has changed since. None unless it covers the whole record."""
-        if self.database.exists() and (data := (store := Store(self.database)).cached(_SUMMARY)):
+        if self.database.exists() and (data := self.store.cached(_SUMMARY)):
             with contextlib.suppress(ValueError):
                 digest, summary = json.loads(data)
                 return (
                     None
-                    if store.entries(summary["position"])
+                    if self.store.entries(summary["position"])
                     else (summary, digest != self._digest)
                 )
         return None
@@ -89,7 +93,7 @@ class Folder:
         sys.path.insert(0, str(source.parent))
         try:
             return runpy.run_path(str(source), run_name="lindley_model")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             lines = [
                 frame.lineno
                 for frame in traceback.extract_tb(error.__traceback__)
@@ -104,14 +108,18 @@ class Folder:
             raise ModelError(f"{where}: {cause}") from error
 
 
+def user_cache() -> Path:
+    folder = platformdirs.user_cache_path("lindley")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
+
+
 def share_compiled_programs() -> None:
     """Between one user's commands, and never beside a study, which others may be able to write."""
     import jax
 
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         with contextlib.suppress(OSError):
-            folder = platformdirs.user_cache_path("lindley")
-            folder.mkdir(0o700, parents=True, exist_ok=True)
             config: Any = jax.config
-            config.update("jax_compilation_cache_dir", str(folder))
+            config.update("jax_compilation_cache_dir", str(user_cache()))
             config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRemainingColumn
 
+from lindley.report.contents import printable
+
 _QUIET = 10.0  # seconds between lines about a long step, where there is no terminal
 
 
@@ -21,7 +23,7 @@ class _Display(logging.Handler):
         self._counting: str | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        bars, line = self._bars, f"{self._heading}: {record.getMessage()}"
+        bars, line = self._bars, f"{self._heading}: {printable(record.getMessage())}"
         done, total = getattr(record, "progress", (0, None))
         nested = self._counting not in (None, record.msg)  # a step within a longer count
         if record.levelno < logging.WARNING and not nested:

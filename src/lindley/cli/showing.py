@@ -5,6 +5,7 @@ from typing import Any
 
 from lindley.cli.folder import Folder
 from lindley.cli.terminal import Answer
+from lindley.errors import LindleyError
 from lindley.report.contents import tables, warnings_of
 
 _ROWS = 30
@@ -19,6 +20,17 @@ def status(answer: Answer, folder: Folder, refresh: bool) -> None:
         )
     answer.add(model_changed=changed)
     add_summary(answer, summary)
+
+
+def add_posterior(answer: Answer, folder: Folder) -> None:
+    """After a change to the record."""
+    try:
+        summary = folder.summarise()
+    except LindleyError as error:  # the change is stored, and must not look as if it had failed
+        answer.add(f"The posterior could not be worked out: {error}", warning=str(error))
+    else:
+        add_summary(answer, summary | {"observations": []})
+        del answer.data["observations"]
 
 
 def add_summary(answer: Answer, summary: Mapping[str, Any]) -> None:

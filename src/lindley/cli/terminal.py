@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 
 from lindley.cli.progress import progress
 from lindley.model.text import aligned
+from lindley.report.contents import printable
 
 
 @dataclass
@@ -37,7 +39,7 @@ def answering(as_json: bool, heading: str) -> Iterator[Answer]:
         logging.getLogger("lindley").warning("%s", message)
 
     try:
-        with redirect_stdout(sys.stderr), progress(heading), warnings.catch_warnings():
+        with _output_diverted(), progress(heading), warnings.catch_warnings():
             warnings.showwarning = show  # type: ignore[assignment]
             yield answer
     except KeyboardInterrupt:
@@ -48,5 +50,21 @@ def answering(as_json: bool, heading: str) -> Iterator[Answer]:
     print(
         json.dumps(json.loads(text, parse_constant=lambda _: None))
         if as_json
-        else "\n".join(answer.lines).rstrip()
+        else printable("\n".join(answer.lines).rstrip())
     )
+
+
+@contextmanager
+def _output_diverted() -> Iterator[None]:
+    """Child processes and compiled code write to the file descriptor, and not to `sys.stdout`."""
+    own = sys.stdout
+    own.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        own.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -54,13 +54,11 @@ def parsed(
             )
         if values.keys() & set(names):
             raise OptionError(f"{name} is given twice. Give it once.")
-        values |= zip(names, found, strict=False)
+        values |= zip(names, found * len(names) if found == [Failed] else found, strict=False)
 
-    if before and Failed not in values.values():
+    if before:
         told = [name for name in layout.columns if name in before and name not in values]
         values |= {name: columns.value(name, before[name], float) for name in told}
-    elif before:
-        values = {name: before[name] for name in columns.designs.columns} | values
     if lacking := [name for name in columns.designs.columns if name not in values]:
         raise OptionError(f"{', '.join(lacking[:8])} is not given. Add it, as in {lacking[0]}=1.")
     outcome = columns.outcome(values)

@@ -2,17 +2,11 @@
 
 from importlib.resources import files as package_files
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from lindley.cli.folder import Folder
 from lindley.cli.terminal import Answer
 from lindley.errors import OptionError
-from lindley.model.layout import column_name
 from lindley.policies.files import check_replaceable
-from lindley.sheets import files
-from lindley.study.record import rows_of
 from lindley.study.schooling import train_policy
 
 
@@ -61,39 +55,3 @@ def train(
         path=str(path),
         steps=policy.steps,
     )
-
-
-def export(answer: Answer, folder: Folder, output: Path | None, draws: int, kind: str) -> None:
-    study, place = folder.study, output or folder.path / "export"
-    rows = rows_of(study.model, list(study.keeper.read().told.values()))
-    names = ["id", *folder.columns.designs.columns, *folder.columns.outcomes.columns]
-    names = list(
-        dict.fromkeys([*names, *(name for row in rows for name in row if name.lower() != "failed")])
-    )
-    observations = [[_cell(row, name, names) for name in names] for row in rows]
-    drawn = {
-        column_name(name, index): each[:, *index].tolist()
-        for name, each in study.posterior.sample(draws).items()
-        for index in np.ndindex(each.shape[1:])
-    }
-    try:
-        place.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OptionError(
-            f"Cannot make {place}: {error.strerror}. Choose another with -o."
-        ) from error
-    table: Any
-    for name, table in (
-        ("observations", [names, *observations]),
-        ("posterior", [list(drawn), *zip(*drawn.values(), strict=True)]),
-    ):
-        files.write(path := place / f"{name}.{kind}", table)
-        answer.add(f"Wrote {path}.", **{name: str(path)})
-
-
-def _cell(row: dict[str, object], name: str, names: list[str]) -> object:
-    """As `tell --sheet` reads it back."""
-    value = row.get(
-        name, "failed" if row.get("failed" if "failed" not in names else "Failed") else None
-    )
-    return str(tuple(value)) if isinstance(value, list) else value

@@ -1,5 +1,6 @@
 """What a report shows, as plain values, and the words that the page and the command share."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,6 +9,9 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.model.layout import column_name
 from lindley.model.text import describe, to_scale
+
+# Control codes other than a line's end, and the marks that reverse the direction of text.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Slice(NamedTuple):
@@ -60,6 +64,11 @@ class Predicted(NamedTuple):
     low: Array
     middle: Array
     high: Array
+
+
+def printable(text: str) -> str:
+    """With the codes that a terminal would obey spelled out, as in `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda code: ascii(code[0])[1:-1], text)
 
 
 def design_text(design: Mapping[str, Any], units: Mapping[str, str | None]) -> str:
@@ -115,4 +124,4 @@ def warnings_of(summary: Mapping[str, Any]) -> list[str]:
 def _cell(value: Any, is_rough: bool) -> str:
     if isinstance(value, float):
         return f"{value:.3g}" if is_rough else f"{value:.10g}"
-    return "" if value is None else str(value)
+    return "" if value is None else printable(str(value)).replace("\n", "\\n")

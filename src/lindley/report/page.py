@@ -1,5 +1,6 @@
 """The report: one HTML file, with its pictures inline."""
 
+import hashlib
 import io
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -15,11 +16,21 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from lindley.errors import OptionError
 from lindley.report.contents import Advice, Predicted, Slice, Step, design_text, tables, warnings_of
+from lindley.report.output import Origin, check_writable, write_file
 
 Item = TypeVar("Item")
 
 _BLUE, _ORANGE = "#1f5fa8", "#d9730d"
 _MOST_PANELS, _MOST_ROWS = 12, 2000
+_SEAL = b"<!-- Lindley replaces this file only while the text above has the SHA-256 "
+_TITLE = b"<title>Lindley study report</title>"
+
+
+def check_place(path: Path) -> None:
+    """Refuse a path before the work of a report is done."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise OptionError(f"Cannot write the report to {path}. End the name with .html.")
+    check_writable(path, _origin)
 
 
 def write_page(
@@ -30,8 +41,6 @@ def write_page(
     predicted: Sequence[Predicted],
     units: Mapping[str, str | None],
 ) -> None:
-    if path.suffix.lower() not in (".html", ".htm"):  # also keeps a slip from replacing the study
-        raise OptionError(f"Cannot write the report to {path}. End the name with .html.")
     names = list(steps[0].table)[:_MOST_PANELS] if len(steps) > 1 else []
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("lindley.report", "."), autoescape=True
@@ -47,12 +56,19 @@ def write_page(
         tables=tables(summary, _MOST_ROWS),
         findings=warnings_of(summary),
     )
-    try:
-        path.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise OptionError(
-            f"Cannot write {path}: {error.strerror}. Choose another place."
-        ) from error
+    write_file(path, _sealed(page.encode(errors="backslashreplace") + b"\n"), _origin)
+
+
+def _sealed(page: bytes) -> bytes:
+    """A report carries its own digest, since a study in memory has nowhere else to keep it."""
+    return page + _SEAL + hashlib.sha256(page).hexdigest().encode() + b" -->\n"
+
+
+def _origin(data: bytes) -> Origin:
+    page, seal, _ = data.partition(_SEAL)
+    if seal:
+        return Origin.UNTOUCHED if _sealed(page) == data else Origin.OTHER
+    return Origin.UNVERIFIED if _TITLE in data else Origin.OTHER
 
 
 def _pictures(items: Sequence[Item], draw: Callable[[Axes, Item], None]) -> list[Markup]:

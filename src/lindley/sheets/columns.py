@@ -1,5 +1,8 @@
 """A model's designs and outcomes as one row of named cells."""
 
+import datetime
+import math
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,7 +13,9 @@ from lindley.model.layout import Layout, column_name, split_column
 from lindley.model.model import Model
 from lindley.model.outcomes import Above, Below, Failed, unnamed
 from lindley.model.variables import Choice
+from lindley.sheets.cells import Quantity, Unusable, error_cell
 from lindley.sheets.numerals import tidied
+from lindley.sheets.units import SECONDS, canonical
 
 Reader = Callable[[str], float]
 """Reads a number, or raises ValueError with the cause."""
@@ -19,9 +24,8 @@ _MISSING = {
     "",
     "na",
     "n/a",
-    "#n/a",
     "nan",
-    "none",
+    ".",
     "null",
     "missing",
     "-",
@@ -29,6 +33,9 @@ _MISSING = {
     "\N{EM DASH}",
 }
 _TRUTHS = {"true": 1, "yes": 1, "false": 0, "no": 0}
+_ERROR = re.compile(r"#[^\W\d][\w/]*[!?]|#N/[AV]|#NV|#{3,}|Err:\d+")
+_DURATION = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+_WITH_UNIT = re.compile(r"(.*\d)\s*((?:[^\W\d_]|[%°]).*)")
 
 
 class Columns:
@@ -47,24 +54,34 @@ class Columns:
         variable = self._variables.get(split_column(column)[0])
         return isinstance(variable, Choice) and not variable.numeric
 
-    def value(self, column: str, cell: Any, read: Reader) -> Any:
+    def value(self, column: str, cell: Any, read: Reader, heading_unit: str | None = None) -> Any:
         """None for an outcome that is missing. Raises ValueError, with the cause."""
         text, variable = tidied(cell), self._variables.get(split_column(column)[0])
         if isinstance(variable, Choice) and not variable.numeric:
             return _label(variable, cell)
-        if isinstance(cell, int | float):
-            return _whole_if_it_is(float(cell))
+        unit = self.unit(column) or heading_unit
         if variable is not None:
             if not text:
                 raise ValueError("is empty. Give the setting that was used")
-            return _whole_if_it_is(read(text))
+            return _number(cell, text, read, unit)
         if text.lower() in _MISSING:
             return None
         if text.lower() in ("failed", *_TRUTHS):
             return _TRUTHS.get(text.lower(), Failed)
+        if text.lower() == "none":
+            raise ValueError("may mean zero or a missing value. Write 0 or NA")
         if text[0] in "<>":
-            return (Below if text[0] == "<" else Above)(read(text[1:].strip()))
-        return _whole_if_it_is(read(text))
+            limit = text[1:].strip()
+            return (Below if text[0] == "<" else Above)(_number(limit, limit, read, unit))
+        return _number(cell, text, read, unit)
+
+    def has_meaning(self, column: str, cell: Any) -> bool:
+        """Whether a word is one that the column takes, such as a label or `failed`."""
+        try:
+            self.value(column, cell, float)
+        except ValueError:
+            return False
+        return True
 
     def design(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return _arrays(self.designs, values)
@@ -105,7 +122,63 @@ def _arrays(layout: Layout, values: Mapping[str, Any]) -> dict[str, Any]:
     return {name: nested(name, shape, ()) for name, shape in layout.shapes.items()}
 
 
+def _number(cell: Any, text: str, read: Reader, unit: str | None) -> float:
+    """A cell's number in `unit`, which is the model's or else that of the column's heading."""
+    if isinstance(cell, int | float):
+        return _whole_if_it_is(float(cell))
+    if isinstance(cell, Unusable):
+        raise ValueError(cell.cause)
+    if isinstance(cell, Quantity):
+        return _in_unit(cell, unit)
+    if isinstance(cell, datetime.timedelta):
+        return _elapsed(cell.total_seconds(), unit)
+    if isinstance(cell, datetime.date):
+        raise ValueError("is a date. Give a number, in a cell that is formatted as one")
+    try:
+        return _whole_if_it_is(read(text))
+    except ValueError:
+        if match := _DURATION.fullmatch(text):
+            days, hours, minutes, seconds = (float(x.replace(",", ".")) for x in match.groups("0"))
+            return _elapsed(((days * 24 + hours) * 60 + minutes) * 60 + seconds, unit)
+        if re.fullmatch(r"\d+:\d\d", text):
+            raise ValueError(
+                f"may be hours and minutes, or minutes and seconds. Write {text}:00 or 0:{text:0>5}"
+            ) from None
+        if _ERROR.fullmatch(text):
+            raise ValueError(error_cell(text).cause) from None
+        if (match := _WITH_UNIT.fullmatch(text)) and (unit or match[2] == "%"):
+            return _in_unit(Quantity(read(match[1]), match[2]), unit)
+        raise
+
+
+def _in_unit(quantity: Quantity, unit: str | None) -> float:
+    if unit and canonical(unit) != canonical(quantity.unit):
+        raise ValueError(
+            f"is in {quantity.unit}, and the column's unit is {unit}. Convert it, and give it as "
+            "a plain number"
+        )
+    if not unit and quantity.unit == "%":
+        raise ValueError(
+            f"may mean {quantity.value:g} or {quantity.value / 100:g}. For the first, add (%) to "
+            "the column's heading; for the second, give it as a plain number"
+        )
+    return _whole_if_it_is(float(quantity.value))
+
+
+def _elapsed(seconds: float, unit: str | None) -> float:
+    if not (length := SECONDS.get(canonical(unit or ""))):
+        raise ValueError(
+            f"is a time, and the column's unit is {unit}. Give it as a plain number"
+            if unit
+            else "is a time, and the column has no unit. Add the one that the model works in to "
+            "its heading, as in (s), (min) or (h), or give a plain number"
+        )
+    return _whole_if_it_is(seconds / length)
+
+
 def _whole_if_it_is(value: float) -> float:
+    if not math.isfinite(value):
+        raise ValueError("is too large to be a number here. Correct it")
     return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
@@ -113,6 +186,12 @@ def _label(choice: Choice, cell: Any) -> Any:
     """A spreadsheet may have changed its case, or made a number of it."""
 
     def as_number(label: Any) -> Any:
+        if isinstance(label, datetime.datetime) and label.time() == datetime.time():
+            return str(label.date())
+        if match := _DURATION.fullmatch(tidied(label)) or _DURATION.fullmatch(f"{label}:00"):
+            return tuple(float(part.replace(",", ".")) for part in match.groups("0"))
+        if isinstance(label, Quantity) and label.unit != "%":
+            return label.value
         with suppress(ValueError):
             return float(tidied(label))
         return tidied(label)

@@ -1,102 +1,142 @@
-"""Ids for a sheet's rows, so that importing it again counts nothing twice."""
+"""Decide which rows of a sheet are already in the record, without guessing.
+
+Two rows are the same if their ids are, or if one file has kept its earlier cells and been filled
+in further or extended. A row that is neither is new if nothing in the record could be it. In any
+other case the sheet has more than one reading, and the user must choose one.
+"""
 
 import hashlib
 import itertools
-import json
-import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from lindley.errors import SheetError
-from lindley.study.log import Log
-from lindley.study.record import Id, Observation
-
-_OURS = re.compile(r"(sheet-[0-9a-f]+)-\d+")
+from lindley.sheets import doubts
+from lindley.sheets.comparison import Comparison, Verdict
+from lindley.sheets.history import PLAN_ID, Line, Sheet, literal_id
+from lindley.sheets.matching import Pairs
+from lindley.sheets.reconciling import reconciled
+from lindley.study.record import Id
 
 
-def typed_id(text: str, log: Log) -> Id:
-    """Digits mean a number, unless the record has them as text."""
-    return int(text) if re.fullmatch(r"0|-?[1-9]\d*", text) and text not in log.versions else text
+class Reading(NamedTuple):
+    """What a user has said about a sheet."""
+
+    new: bool = False  # every row is a new observation
+    again: bool = False  # the same, even for rows that came from this file as new before
+    amend: bool = False  # a row with a known id corrects that observation
+    replaces: Sequence[Sheet] = ()  # it is a corrected version of these
+    overlaps: Sequence[Sheet] = ()  # the rows that it shares with these are the same, the rest new
 
 
-def row_ids(
-    rows: Sequence[Observation], given: Sequence[str | None], log: Log, all_new: bool
-) -> list[Id]:
-    """Equal rows of one sheet are replicates, and each gets an id of its own."""
-    ids, uses = dict[int, Id](), Counter[str]()
-    for index, text in enumerate(given):
-        if text is not None:
-            uses[text] += 1
-            ids[index] = typed_id(text, log) if uses[text] == 1 else f"{text}#{uses[text]}"
-    unnamed = [index for index in range(len(rows)) if index not in ids]
-    found = _by_content([rows[index].values for index in unnamed], log, all_new)
-    ids |= zip(unnamed, found, strict=True)
-    return [ids[index] for index in range(len(rows))]
+class Effect(NamedTuple):
+    """What an import does. `added`, `amended` and `known` hold the places of rows."""
+
+    sheet: Sheet
+    added: list[int]
+    amended: list[int]
+    known: list[int]
+    retracted: list[Id]
 
 
-def _by_content(rows: list[str], log: Log, all_new: bool) -> list[Id]:
-    """A sheet that holds all of an earlier one is that one again, perhaps with rows added."""
-    imports: dict[str, list[tuple[Id, set[str]]]] = defaultdict(list)
-    for id, versions in {}.items() if all_new else log.versions.items():
-        if match := _OURS.fullmatch(str(id)):
-            imports[match[1]].append((id, {each.values for each in versions}))
-
-    name = "sheet-" + hashlib.sha256(repr((rows, log.length)).encode()).hexdigest()[:6]
-    ids: list[Id | None] = [None] * len(rows)
-    for earlier, known in imports.items():
-        pairs = _matched(rows, ids, known)
-        retracted = sum(id not in log.told for id in {id for id, _ in known} - set(pairs.values()))
-        in_place = sum(row in versions for row, (_, versions) in zip(rows, known, strict=False))
-        if (
-            pairs
-            and len(pairs) + retracted == len(known)
-            and (len(pairs) in (len(rows), in_place) or len(pairs) > 2)
-        ):
-            name, ids = earlier, [pairs.get(index, id) for index, id in enumerate(ids)]
-        elif _looks_edited(rows, known) or (
-            len(pairs) >= 2
-            and (
-                2 * in_place >= len(known) or len(pairs) >= max(0.8 * min(len(known), len(rows)), 3)
-            )
-        ):
-            raise SheetError(
-                f"This sheet is much like an earlier one of {len(known)} rows, but not the same. "
-                "If it is that one corrected, use `lindley amend` or `lindley retract` for what "
-                "changed; if all its rows are new, add --new."
-            )
-
-    numbers = (n for n in itertools.count(1) if f"{name}-{n}" not in log.versions)
-    return [f"{name}-{next(numbers)}" if id is None else id for id in ids]
+def effect_of(seen: Comparison, reading: Reading) -> Effect:
+    """Raises `Doubt` unless `reading` and the evidence together leave one answer."""
+    if reading.new or reading.again:
+        return _applied(seen, reading, _kept_though_new(seen, reading.again), [])
+    if reading.replaces or reading.overlaps:
+        return _applied(seen, reading, *reconciled(seen, reading.replaces, reading.overlaps))
+    effect = _applied(seen, reading, seen.certain, [])
+    if not reading.amend:
+        doubts.check_labels_are_ids(seen)
+    doubts.check_rows_are_new(seen, effect.sheet, effect.added)
+    return effect
 
 
-def _looks_edited(rows: list[str], known: list[tuple[Id, set[str]]]) -> bool:
-    """The same designs in the same places, and some row as it was, or with its blanks filled."""
-    pairs = [
-        (json.loads(row), json.loads(min(versions)))
-        for row, (_, versions) in zip(rows, known, strict=False)
-    ]
-    same_designs = len(pairs) == len(known) and all(new[0] == old[0] for new, old in pairs)
-    return same_designs and any(_completes(new[1], old[1]) for new, old in pairs)
+def _kept_though_new(seen: Comparison, again: bool) -> Pairs:
+    """The rows that came from this very file, not saved since, and so cannot be new once more."""
+    own, pairs = seen.own, seen.in_place
+    if own is None or pairs is None or not own.results:
+        return {}
+    fresh = set(own.fresh if own.stamp == seen.table.stamp else ())
+    if all(line.id in fresh for line in own.results):
+        # If the last import stored every row, then saying now that they are new asks for twins.
+        return pairs if own.is_declared_new else {}
+    if own.is_declared_new and not again:
+        raise doubts.Doubt("It still holds the rows that were imported from it as new.")
+    return {index: id for index, id in pairs.items() if id in fresh}
 
 
-def _completes(new: Any, old: Any) -> bool:
-    if isinstance(new, dict) and isinstance(old, dict):
-        return all(_completes(new.get(name), part) for name, part in old.items())
-    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
-        return all(map(_completes, new, old))
-    return old is None or bool(new == old)
+def _applied(seen: Comparison, reading: Reading, pairs: Pairs, retracted: list[Id]) -> Effect:
+    log, verdicts = (
+        seen.log,
+        {index: seen.verdict(index, pairs.get(index)) for index in seen.filled},
+    )
+    conflicts = {i: pairs[i] for i, verdict in verdicts.items() if verdict is Verdict.CONTRADICTS}
+    if conflicts and not (reading.amend or reading.replaces or reading.overlaps):
+        raise doubts.contradiction(seen, conflicts)
+    replaced = {line.id for sheet in reading.replaces for line in sheet.lines}
+    for index, id in conflicts.items():
+        if reading.overlaps and id not in replaced:  # a rounded copy, perhaps filled in further
+            has_more = len(seen.lines[index].values.outcome) > len(seen.present(id).outcome)
+            verdicts[index] = Verdict.AMENDS if has_more and id in log.told else Verdict.REPEATS
+        else:
+            verdicts[index] = Verdict.AMENDS if id in log.told else Verdict.ADDS
+
+    added, amended, known = (
+        [index for index, verdict in verdicts.items() if verdict is kind]
+        for kind in (Verdict.ADDS, Verdict.AMENDS, Verdict.REPEATS)
+    )
+    spent = {i for i in added if pairs.get(i) in log.versions and pairs[i] not in log.pending}
+    lines = _identified(seen, {index: id for index, id in pairs.items() if index not in spent})
+    return Effect(_remembered(seen, reading, lines, added), added, amended, known, retracted)
 
 
-def _matched(
-    rows: list[str], taken: list[Id | None], known: list[tuple[Id, set[str]]]
-) -> dict[int, Id]:
-    free: dict[str, list[int]] = defaultdict(list)
-    for index in reversed(range(len(rows))):
-        if taken[index] is None:
-            free[rows[index]].append(index)
-    pairs = {}
-    for id, versions in known:
-        if places := next((free[each] for each in sorted(versions) if free[each]), None):
-            pairs[places.pop()] = id
-    return pairs
+def _identified(seen: Comparison, pairs: Pairs) -> list[Line]:
+    """The rows with their ids. A row keeps its label when the id column is removed."""
+    log, history, taken = seen.log, seen.history, set(pairs.values())
+    labels = {
+        line.id: line.label
+        for sheet in [*history.sheets, *filter(None, [seen.own])]
+        for line in sheet.lines
+        if line.label
+    }
+    digest = hashlib.sha256(f"{log.length} {len(history.sheets)}".encode()).hexdigest()
+    unused: dict[str | None, Iterator[Id]] = {
+        None: (f"sheet-{digest[:6]}-{n}" for n in itertools.count(1))
+    }
+
+    def numbered(label: str) -> Iterator[Id]:
+        yield literal_id(label, log)
+        yield from (f"{label}#{n}" for n in itertools.count(2))
+
+    def is_free(id: Id) -> bool:
+        is_reserved = id in history.reserved and not PLAN_ID.fullmatch(str(id))
+        return id not in taken and (id in log.pending or not (id in log.versions or is_reserved))
+
+    lines = []
+    for index, (line, row) in enumerate(zip(seen.lines, seen.table.rows, strict=True)):
+        if (id := pairs.get(index)) is None:
+            if row.id is not None and row.id not in unused:
+                unused[row.id] = numbered(row.id)
+            taken.add(id := next(filter(is_free, unused[row.id])))
+        lines.append(Line(id, line.label or labels.get(id), line.values, line.others))
+    return lines
+
+
+def _remembered(seen: Comparison, reading: Reading, lines: list[Line], added: list[int]) -> Sheet:
+    own, table = seen.own, seen.table
+    since, is_new = seen.log.length, reading.new or reading.again
+    fresh = [lines[index].id for index in added]
+    if own and any(line.id in own.by_id for line in lines):
+        named = [sheet.name for sheet in (*reading.replaces, *reading.overlaps)]
+        since = since if is_new or named == [own.name] else own.since
+        fresh = [*own.fresh, *fresh] if own.stamp == table.stamp else fresh
+        is_new |= own.is_declared_new
+    return Sheet(
+        "",
+        lines,
+        title=table.title,
+        stamp=table.stamp,
+        since=since,
+        fresh=fresh,
+        is_declared_new=is_new,
+    )

@@ -22,7 +22,9 @@ def tidied(cell: Any) -> str:
 def decimal_marks(cells: Iterable[Any]) -> set[str]:
     """Those that the cells can only be read with."""
     marks = set()
-    for text in {tidied(cell).lstrip("<> ") for cell in cells if isinstance(cell, str)}:
+    for text in {
+        re.sub(r"^[<> ]+|\D+$", "", tidied(cell)) for cell in cells if isinstance(cell, str)
+    }:
         readable = [mark for mark in _OTHER if _read(text, mark) is not None]
         marks |= set(readable) if len(readable) == 1 else set()
     return marks

@@ -1,5 +1,7 @@
 """Find a model's columns in a sheet, and read its rows."""
 
+import hashlib
+import logging
 import re
 from collections import Counter
 from functools import partial
@@ -7,11 +9,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lindley.errors import LindleyError, SheetError
+from lindley.sheets.cells import Unusable
 from lindley.sheets.columns import Columns
-from lindley.sheets.files import MAX_ROWS, Grid, grids
+from lindley.sheets.extent import Numbered, check_is_no_total, observations_among
+from lindley.sheets.files import MAX_ROWS, Grid, content, grids
 from lindley.sheets.numerals import decimal_marks, number, tidied
+from lindley.sheets.units import canonical
 
 _HEADER_WITHIN = 200  # rows
+_SUMMARY_ROWS = 6  # at most, below a table: its sum, mean, median, sd, least and greatest
 
 
 class Row(NamedTuple):
@@ -19,62 +25,129 @@ class Row(NamedTuple):
     design: dict[str, Any]
     outcome: Any  # None while it is blank
     id: str | None
+    others: dict[str, str]  # the filled cells of the columns that the model does not name
+
+
+class Table(NamedTuple):
+    rows: list[Row]
+    title: str  # all that stands above the headings
+    remarks: list[str]  # on the rows that are left out
+    stamp: str  # it changes whenever the file is saved
 
 
 def read_sheet(path: Path, columns: Columns, with_outcomes: bool = True) -> list[Row]:
+    """The rows alone. Any remarks on what is left out go to the log."""
+    table = read_table(path, columns, with_outcomes)
+    for remark in table.remarks:
+        logging.getLogger("lindley").warning("%s: %s", path, remark)
+    return table.rows
+
+
+def read_table(path: Path, columns: Columns, with_outcomes: bool = True) -> Table:
     names = columns.designs.columns + columns.outcomes.columns * with_outcomes
-    grid, start = _table(path, names)
+    grid, start = _table(path, data := content(path), names)
     header = grid.rows[start]
     _check_quotes(path, grid, len(header))
     places = _places(header, ["id", *names])
     _check_header(f"{path}, row {start + 1}", header, places, columns)
-    place = {name: found[0] for name, found in places.items()}
+    place = {name: places[name][0] for name in names}
 
-    body = [
+    below = [
         (n, row + [""] * (len(header) - len(row)))
         for n, row in enumerate(grid.rows[start + 1 :], start + 2)
-        if row != header
     ]
-    body = [(n, row) for n, row in body if any(tidied(row[place[name]]) for name in names)]
+    body, remarks = observations_among(
+        path, below, header, place, columns, lambda row: len(_places(row, names)) == len(names)
+    )
     if len(body) > MAX_ROWS:
         raise SheetError(f"{path} has {len(body):,} rows, and the limit is {MAX_ROWS:,}. Split it.")
-    marks = {name: decimal_marks(row[place[name]] for _, row in body) for name in names}
-    usual = None if grid.separator == ";" else "."
-    readers = {
-        name: partial(
-            number, in_column=marks[name], in_sheet=set[str]().union(*marks.values()), usual=usual
-        )
-        for name in names
-    }
+    _check_widths(path, grid, header, body)
+    values = _values(path, grid, header, body, place, columns)
+    _check_last_rows(path, grid, body, values)
 
-    rows, width = [], max(index for index, cell in enumerate(header) if tidied(cell)) + 1
-    for n, row in body:
-        if grid.separator and any(
-            map(tidied, row[width if grid.separator == "," else len(header) :])
-        ):
+    named = {found[0] for found in places.values()}
+    others = {
+        index: tidied(cell).casefold() or f"column {index + 1}"
+        for index, cell in enumerate(header)
+        if index not in named
+    }
+    rows = [
+        Row(
+            n,
+            columns.design(found),
+            columns.outcome(found),
+            _id(f"{path}, row {n}", row[places["id"][0]]) if "id" in places else None,
+            {name: text for index, name in others.items() if (text := _text(row[index]))},
+        )
+        for (n, row), found in zip(body, values, strict=True)
+    ]
+    title = " ".join(text for row in grid.rows[:start] for cell in row if (text := _text(cell)))
+    stamp = f"{path.stat().st_mtime_ns} {hashlib.sha256(data).hexdigest()}"
+    return Table(rows, title, remarks, stamp)
+
+
+def _values(
+    path: Path,
+    grid: Grid,
+    header: list[Any],
+    body: list[Numbered],
+    place: dict[str, int],
+    columns: Columns,
+) -> list[dict[str, Any]]:
+    """For each row, what it holds in each of the model's columns."""
+    marks = {name: decimal_marks(row[index] for _, row in body) for name, index in place.items()}
+    in_sheet, usual = set[str]().union(*marks.values()), None if grid.separator == ";" else "."
+    readers = {
+        name: partial(number, in_column=marks[name], in_sheet=in_sheet, usual=usual)
+        for name in place
+    }
+    units = {name: _name_and_unit(header[index])[1] for name, index in place.items()}
+
+    def value(n: int, name: str, cell: Any) -> Any:
+        try:
+            return columns.value(name, cell, readers[name], units[name])
+        except (ValueError, LindleyError) as error:
+            raise SheetError(f"{path}, row {n}, column '{name}': {str(cell)!r} {error}.") from error
+
+    return [{name: value(n, name, row[index]) for name, index in place.items()} for n, row in body]
+
+
+def _text(cell: Any) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+
+def _id(where: str, cell: Any) -> str | None:
+    if isinstance(cell, Unusable):
+        raise SheetError(f"{where}, column 'id': {cell.text!r} {cell.cause}.")
+    return _text(cell).removeprefix("'") if tidied(cell) else None
+
+
+def _check_widths(path: Path, grid: Grid, header: list[Any], body: list[Numbered]) -> None:
+    named = max(index for index, cell in enumerate(header) if tidied(cell)) + 1
+    for n, row in body if grid.separator else ():
+        if any(map(tidied, row[named if grid.separator == "," else len(header) :])):
             raise SheetError(
                 f"{path}, row {n}, has more cells than the header names. If numbers have decimal "
                 "commas, save the file with semicolons; otherwise give each column a name."
             )
-        values = {}
-        for name in names:
-            try:
-                values[name] = columns.value(name, row[place[name]], readers[name])
-            except (ValueError, LindleyError) as error:
-                raise SheetError(
-                    f"{path}, row {n}, column '{name}': {str(row[place[name]])!r} {error}."
-                ) from error
-        id = row[place["id"]] if "id" in place else ""
-        id = tidied(int(id) if isinstance(id, float) and id.is_integer() else id)
-        rows.append(Row(n, columns.design(values), columns.outcome(values), id or None))
-    return rows
 
 
-def _table(path: Path, names: list[str]) -> tuple[Grid, int]:
+def _check_last_rows(
+    path: Path, grid: Grid, body: list[Numbered], values: list[dict[str, Any]]
+) -> None:
+    """A total may have no word beside it, or one in any language."""
+    for index in range(len(body) - 1, max(len(body) - 1 - _SUMMARY_ROWS, 0), -1):
+        n = body[index][0]
+        if not any(map(tidied, grid.rows[n - 2])):
+            *above, last = ([*row.values()] for row in values[: index + 1])
+            check_is_no_total(f"{path}, row {n},", above, last)
+
+
+def _table(path: Path, data: bytes, names: list[str]) -> tuple[Grid, int]:
     """The grid and the row that name most of the model's columns."""
     candidates = [
         (len(_places(row, names)), grid, index)
-        for grid in grids(path)
+        for grid in grids(path, data)
         for index, row in enumerate(grid.rows[:_HEADER_WITHIN])
     ]
     count, grid, index = max(candidates, key=lambda each: each[0], default=(0, Grid([[]]), 0))
@@ -137,11 +210,7 @@ def _check_header(
                 f"{where}: {len(found)} columns are named '{name}'. Rename all but one."
             )
         given, unit = _name_and_unit(header[found[0]])[1], columns.unit(name)
-        if (
-            given
-            and unit
-            and given.casefold().removesuffix("s") != tidied(unit).casefold().removesuffix("s")
-        ):
+        if given and unit and canonical(given) != canonical(unit):
             raise SheetError(
                 f"{where}, column '{name}': it is in {given}, and the model's unit is {unit}. "
                 "Convert it, or correct the heading."

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from lindley.diagnostics.finding import Finding
 from lindley.errors import DesignError, LindleyError, OutcomeError
 from lindley.model.layout import Layout
 from lindley.model.model import Model
@@ -19,11 +20,22 @@ from lindley.study.goal import Goal
 from lindley.study.inference import Inference
 from lindley.study.log import Entry, Log
 from lindley.study.options import MAX_TOGETHER, Options
+from lindley.study.ranges import out_of_range, started_at
 from lindley.study.record import UNDER_WAY, Id, Observation
 from lindley.study.store import Store
 
 Told = tuple[Mapping[str, Any], Any, Id | None]
 """A design, its outcome, and an id or None."""
+
+
+class Revision(NamedTuple):
+    """Changes that are stored together or not at all, with the notes that account for them."""
+
+    added: Sequence[Observation] = ()
+    amended: Sequence[Observation] = ()
+    retracted: Sequence[Id] = ()
+    started: Sequence[Observation] = ()
+    notes: Mapping[str, str] = {}
 
 
 class Keeper:
@@ -70,6 +82,11 @@ class Keeper:
         planning.prepare(self.goal())
         self._is_prepared = True
 
+    def findings(self) -> list[Finding]:
+        inference = self.inference()
+        outside = out_of_range(self._model.space, self._log.told.values())
+        return [*outside, *inference.findings(self._log.steps)]
+
     def told(self, id: Id) -> Observation:
         return _known(self.read(), id, self._log.told)
 
@@ -93,7 +110,7 @@ class Keeper:
         given = [Observation.of(self._model, 0, design, outcome) for design, outcome, _ in told]
         wanted, ids = [_checked_id(id) for _, _, id in told], list[Id]()
 
-        def entries(log: Log) -> list[Entry]:
+        def revision(log: Log) -> Revision:
             ids[:] = _assigned(log, given, wanted)
             new: dict[Id, Observation] = {}
             for id, each in zip(ids, given, strict=True):
@@ -102,23 +119,19 @@ class Keeper:
                 if not any(each.repeats(earlier) for earlier in known):
                     _check_is_free(log, each, new.get(id))
                     new[id] = each
-            if new:
-                self._check_times([*log.steps, *new.values()])
-                self._inference.vet(log.steps, Observation.together(list(new.values())))
-            return [
-                Entry("and" if index else "tell", each) for index, each in enumerate(new.values())
-            ]
+            return Revision(added=list(new.values()))
 
-        self._commit(entries)
-        self._take_in(
-            f"Observation {ids[0]!r} is stored" if len(ids) == 1 else "The observations are stored"
+        stored = self.commit(revision)
+        self.take_in(
+            stored,
+            f"Observation {ids[0]!r} is stored" if len(ids) == 1 else "The observations are stored",
         )
         return ids
 
     def start(self, design: Mapping[str, Any], id: Id | None) -> Id:
         wanted = _checked_id(id)
 
-        def entries(log: Log) -> list[Entry]:
+        def revision(log: Log) -> Revision:
             new = Observation.of(
                 self._model,
                 log.unused_ids(1, set())[0] if wanted is None else wanted,
@@ -127,57 +140,85 @@ class Keeper:
             )
             is_live = new.id in log.pending or new.id in log.told
             if is_live and any(new.repeats(earlier) for earlier in log.versions[new.id]):
-                return []
-            if new.id in log.versions:
-                raise DesignError(f"The id {new.id!r} has been used. Give another, or none.")
-            if len(log.pending) >= MAX_TOGETHER:
-                raise DesignError(
-                    f"{MAX_TOGETHER} experiments are under way, which is the limit. Tell or "
-                    "retract some."
-                )
-            self._check_times([*log.steps, new])
-            return [Entry("start", new)]
+                return Revision()
+            return Revision(started=[new])
 
-        stored = self._commit(entries)
-        return stored[0].observation.id if wanted is None else wanted
+        stored = self.commit(revision)
+        return stored.started[0].id if wanted is None else wanted
 
     def amend(self, id: Id, outcome: Any, design: Mapping[str, Any] | None) -> None:
-        def entries(log: Log) -> list[Entry]:
+        def revision(log: Log) -> Revision:
             old = _known(log, id, log.told)
-            flat = old.design_rows(self._model).ravel()
+            flat = old.design_rows(self._model).ravel() if design is None else None
             new = Observation.of(
                 self._model,
                 old.id,
-                self._model.decode_design(flat) if design is None else design,
+                design if flat is None else self._model.decode_design(flat),
                 outcome,
             )
-            if new.repeats(old):
-                return []
-            record = list((log.told | {old.id: new}).values())
-            self._check_times(record)
-            self._inference.vet_correction([Observation.together(record)], new)
-            return [Entry("amend", new)]
+            return Revision(amended=[] if new.repeats(old) else [new])
 
-        self._commit(entries)
-        self._take_in("The correction is stored")
+        self.take_in(self.commit(revision), "The correction is stored")
 
     def retract(self, id: Id) -> None:
-        def entries(log: Log) -> list[Entry]:
+        def revision(log: Log) -> Revision:
             present = log.told | log.pending
             if _checked_id(id) in log.versions and id not in present:
-                return []
-            return [Entry("retract", _known(log, id, present))]
+                return Revision()
+            return Revision(retracted=[_known(log, id, present).id])
 
-        self._commit(entries)
+        self.commit(revision)
 
-    def _commit(self, entries: Callable[[Log], list[Entry]]) -> list[Entry]:
-        while True:  # until no other process has written in between
-            new = entries(log := self.read())
-            if not new or self._store.append(log.length, new):
-                log.extend(new)
-                return new
+    def commit(self, revise: Callable[[Log], Revision]) -> Revision:
+        """Check and store what `revise` makes of the log.
 
-    def _take_in(self, stored: str) -> None:
+        If another process writes in between, `revise` is called again on the longer log.
+        """
+        while True:
+            position = self.read().length
+            revision = revise(self._log)
+            if self._log.length != position:  # `revise` itself read what another had written
+                continue
+            entries = self._vetted(revision)
+            if not (entries or revision.notes) or self._store.append(
+                position, entries, revision.notes
+            ):
+                self._log.extend(entries)
+                return revision
+
+    def _vetted(self, revision: Revision) -> list[Entry]:
+        log, (added, amended, retracted, started, _) = self._log, revision
+        for each in started:
+            if each.id in log.versions:
+                raise DesignError(f"The id {each.id!r} has been used. Give another, or none.")
+            self._check_times([*log.steps, each])
+        if started and len(log.pending) + len(started) > MAX_TOGETHER:
+            raise DesignError(
+                f"{len(log.pending)} experiments are under way, and {MAX_TOGETHER} is the limit. "
+                "Tell or retract some."
+            )
+        gone = {id for id in retracted if id in log.told}
+        if amended or (added and gone):
+            kept = log.told | {each.id: each for each in [*amended, *added]}
+            record = [each for id, each in kept.items() if id not in gone]
+            self._check_times(record)
+            self._inference.vet_correction(
+                [Observation.together(record)], Observation.together([*amended, *added])
+            )
+        elif added:
+            self._check_times([*log.steps, *added])
+            self._inference.vet(log.steps, Observation.together(added))
+        return [
+            *(Entry("retract", log.told.get(id) or log.pending[id]) for id in retracted),
+            *(Entry("amend", each) for each in amended),
+            *(Entry("and" if index else "tell", each) for index, each in enumerate(added)),
+            *(Entry("start", each) for each in started),
+        ]
+
+    def take_in(self, revision: Revision, stored: str) -> None:
+        """Update the belief after a commit. `stored` begins the message of any error."""
+        for finding in out_of_range(self._model.space, [*revision.amended, *revision.added]):
+            finding.warn()
         if self._follower:  # it needs no posterior, so a surrogate is fitted only when wanted
             return
         try:
@@ -205,9 +246,7 @@ def _assigned(log: Log, given: list[Observation], wanted: list[Id | None]) -> li
     ids = []
     for each, id in zip(given, wanted, strict=True):
         if id is None:
-            id = next(
-                (key for key, started in waiting.items() if started.designs == each.designs), None
-            )
+            id = started_at(waiting, each)
         ids.append(next(unused) if id is None else id)
         waiting.pop(ids[-1], None)
     return ids

@@ -17,12 +17,13 @@ class Log:
         self.told: dict[Id, Observation] = {}
         self.pending: dict[Id, Observation] = {}
         self.versions: dict[Id, list[Observation]] = {}  # all that each id has ever stood for
+        self.told_at: dict[Id, int] = {}  # the position at which each outcome was first told
         self.steps: list[Observation] = []  # the record, with those told together as one
         self._groups: list[list[Id]] = []
 
     def extend(self, entries: list[Entry]) -> None:
         corrections = self.corrections
-        for action, observation in entries:
+        for position, (action, observation) in enumerate(entries, self.length):
             id = observation.id
             self.versions.setdefault(id, []).append(observation)
             self.pending.pop(id, None)
@@ -32,6 +33,7 @@ class Log:
                 self.corrections += self.told.pop(id, None) is not None
             else:
                 self.told[id] = observation
+                self.told_at.setdefault(id, position)
                 self.corrections += action == "amend"
                 if action == "tell":
                     self._groups.append([])

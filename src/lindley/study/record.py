@@ -167,6 +167,15 @@ def _unrepeated(outcome: Any, copies: Shape) -> list[Any]:
 def _plain(result: Any) -> dict[str, Any] | None:
     if type(result) in (int, float) and abs(result) < 1e15:  # the usual case, for real time
         return {"y": result}
+    entries = [entry for part in named(result).values() for entry in _entries(part)]
+    if any(entry is Failed for entry in entries):
+        if any(entry is not Failed and entry is not None for entry in entries):
+            raise OutcomeError(
+                "Part of the outcome is Failed, but other parts have values, and only a whole "
+                "experiment can fail. Mark that part as missing to keep the others, or mark all "
+                "as failed."
+            )
+        return None
     if any(map(is_marked, named(result).values())):
         return {name: _marked(name, part) for name, part in named(result).items()}
     outcome = as_outcome(result)
@@ -178,6 +187,15 @@ def _plain(result: Any) -> dict[str, Any] | None:
     return {name: unmasked(value).tolist() for name, value in named(result).items()}
 
 
+def _entries(part: Any) -> list[Any]:
+    """An array of plain numbers counts as one entry."""
+    if getattr(part, "dtype", None) == np.dtype(object):
+        return _entries(part.tolist())
+    if isinstance(part, list | tuple):
+        return [entry for each in part for entry in _entries(each)]
+    return [part]
+
+
 def _marked(name: str, part: Any) -> Any:
     if isinstance(part, Below | Above):
         return {type(part).__name__.lower(): part.limit}
@@ -185,10 +203,7 @@ def _marked(name: str, part: Any) -> Any:
         return None
     if is_marked(part):
         return [_marked(name, entry) for entry in part]
-    if as_outcome({name: part}) is Failed:
-        raise OutcomeError(
-            f"The outcome '{name}' is Failed, but others are not. Mark it as missing."
-        )
+    as_outcome({name: part})  # which refuses anything but numbers
     return unmasked(part).tolist()
 
 

@@ -1,11 +1,11 @@
-"""A study's SQLite file. The log is the truth; runs and the cache can always be made again."""
+"""A study's SQLite file. The log and the notes are kept; runs and the cache can be made again."""
 
 import json
 import os
 import sqlite3
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,15 +43,24 @@ class Store:
             raise StoreError(f"The study's path is {path!r}. Give a file name, or none.")
         self.path = None if path is None else Path(path).expanduser().absolute()
         with self._explained():
+            is_being_made = self._announce_making()
             self._connection = sqlite3.connect(
                 self.path or ":memory:", timeout=60, isolation_level=None, check_same_thread=False
             )
             weakref.finalize(self, self._connection.close)
             if self._is_blank():
+                if not is_being_made:
+                    raise StoreError(
+                        f"{self.path} exists but holds no study, as after a copy that failed. It "
+                        "is untouched. Restore it from a copy, or delete it to begin a new study."
+                    )
                 with self._transaction():
                     for statement in _SCHEMA if self._is_blank() else ():
                         self._connection.execute(statement)
             self._check_format()
+        if is_being_made and self.path:
+            with suppress(OSError):  # another process that was making it may have been first
+                _marker(self.path).unlink()
 
     def seed(self, given: int | None) -> int:
         """The study's seed: the one it began with, which a different `given` may not replace."""
@@ -80,8 +89,10 @@ class Store:
         except (ValueError, TypeError) as error:
             raise self.damaged("its log cannot be read") from error
 
-    def append(self, position: int, entries: list[Entry]) -> bool:
-        """All or none. False if another process has taken `position` meanwhile."""
+    def append(
+        self, position: int, entries: list[Entry], notes: Mapping[str, str] | None = None
+    ) -> bool:
+        """All or none, notes included. False if another process has taken `position` meanwhile."""
         if self.path is None:
             return True
         rows = [
@@ -95,8 +106,18 @@ class Store:
             self._connection.executemany(
                 f"INSERT INTO log ({columns}) VALUES (?, ?, ?, ?, ?)", rows
             )
+            for name, value in (notes or {}).items():
+                self.note(name, value)
             self._connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         return True
+
+    def notes(self, prefix: str) -> dict[str, str]:
+        """What is kept about sheets and other files, by the rest of each note's name."""
+        rows = self._rows("SELECT name, value FROM settings WHERE instr(name, ?) = 1", prefix)
+        return {name.removeprefix(prefix): value for name, value in rows}
+
+    def note(self, name: str, value: str) -> None:
+        self._write("INSERT OR REPLACE INTO settings VALUES (?, ?)", name, value)
 
     def cached(self, name: str) -> bytes | None:
         rows = self._rows("SELECT data FROM cache WHERE name = ?", name)
@@ -142,6 +163,19 @@ class Store:
         with self._explained():
             self._connection.execute(statement, values)
 
+    def _announce_making(self) -> bool:
+        """Whether the file is being made, by this process or another, or by one that was killed.
+
+        SQLite takes an empty file for a new database, and so would hide the loss of a study. A
+        marker therefore stands beside a new file from before it exists until it has its tables.
+        """
+        if self.path is None:
+            return True
+        if not self.path.exists():
+            _marker(self.path).touch()
+            return True
+        return _marker(self.path).exists()
+
     def _is_blank(self) -> bool:
         return not self._rows("SELECT 1 FROM sqlite_master LIMIT 1")
 
@@ -166,8 +200,12 @@ class Store:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             raise StoreError(
                 f"The study file {self.path} cannot be used: {error}. Check that it is a Lindley "
                 "study, that its folder exists and can be written to, and that the disk has room."
             ) from error
+
+
+def _marker(path: Path) -> Path:
+    return path.with_name(f"{path.name}-being-made")

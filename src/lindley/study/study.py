@@ -126,7 +126,8 @@ class Study:
         """Record what was really done, suggested or not, and what was seen.
 
         Entries of the outcome may be missing (None) or censored (`Below`, `Above`). Returns the
-        observation's id. Telling the same id and values again changes nothing.
+        observation's id. Telling the same id and values again changes nothing. A design outside
+        its range is stored, with a `LindleyWarning`.
         """
         return self.keeper.tell([(design, outcome, id)])[0]
 
@@ -173,7 +174,7 @@ class Study:
 
     def check(self) -> list[Finding]:
         """Reasons to doubt the results; empty where all is well."""
-        return self.keeper.inference().findings(self.keeper.read().steps)
+        return self.keeper.findings()
 
     def should_stop(
         self, sd: float | Mapping[str, float] | None = None, gain: float | None = None
@@ -198,9 +199,13 @@ class Study:
         return summarised(self.keeper, self._history())
 
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one HTML file that needs no network."""
-        from lindley.report.page import write_page  # slow to import, and needed only here
+        """Write one HTML file that needs no network.
 
+        It replaces an earlier report at `path`, but not an edited one or any other file.
+        """
+        from lindley.report.page import check_place, write_page  # slow, and needed only here
+
+        check_place(Path(path))
         goal, steps = self.keeper.goal(), self._history()
         try:
             plan = self.plan()

@@ -37,7 +37,7 @@ def summarised(keeper: Keeper, steps: list[Step]) -> dict[str, Any]:
             }
             for name in mean
         },
-        "findings": [vars(each) for each in inference.findings(log.steps)],
+        "findings": [vars(each) for each in keeper.findings()],
     }
     if model.members:
         summary["probabilities"] = posterior.probabilities()

@@ -1,0 +1,78 @@
+"""The command that writes the observations and posterior draws as tables."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lindley.cli.folder import Folder
+from lindley.cli.ledger import Ledger
+from lindley.cli.terminal import Answer
+from lindley.errors import OptionError
+from lindley.model.layout import column_name
+from lindley.sheets import files
+from lindley.study.log import Log
+from lindley.study.record import Observation, rows_of
+
+
+def export(answer: Answer, folder: Folder, output: Path | None, draws: int, kind: str) -> None:
+    study, place = folder.study, output or folder.path / "export"
+    drawn = {
+        column_name(name, index): each[:, *index].tolist()
+        for name, each in study.posterior.sample(draws).items()
+        for index in np.ndindex(each.shape[1:])
+    }
+    tables: dict[Path, Sequence[Sequence[Any]]] = {
+        place / f"observations.{kind}": _table(folder, list(study.keeper.read().told.values())),
+        place / f"posterior.{kind}": [list(drawn), *zip(*drawn.values(), strict=True)],
+    }
+    try:
+        place.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OptionError(
+            f"Cannot make {place}: {error.strerror}. Choose another with -o."
+        ) from error
+
+    def looks_ours(path: Path) -> bool:
+        """Draws cannot be checked, but the observations beside them can."""
+        has_headings = files.sole_table(path)[:1] == list(tables[path][:1])
+        return has_headings and _was_the_record(folder, place / f"observations.{kind}")
+
+    ledger = Ledger(folder.store, looks_ours)
+    contents = {path: files.encoded(path, table) for path, table in tables.items()}
+    for path, data in contents.items():  # so that neither is written if the other cannot be
+        ledger.check(path, data)
+    for path, data in reversed(contents.items()):
+        ledger.write(path, data)
+    for path in tables:
+        answer.add(f"Wrote {path}.", **{path.stem: str(path)})
+
+
+def _was_the_record(folder: Folder, path: Path) -> bool:
+    """Whether a file holds just what an export would have, at some earlier time."""
+    rows, log = files.sole_table(path), Log()
+    for entries in [[], *([entry] for entry in folder.store.entries(0))] if rows else ():
+        log.extend(entries)
+        if len(log.told) == len(rows) - 1:
+            data = files.encoded(path, _table(folder, list(log.told.values())))
+            if files.sole_table(path, data) == rows:
+                return True
+    return False
+
+
+def _table(folder: Folder, record: list[Observation]) -> list[list[Any]]:
+    rows = rows_of(folder.study.model, record)
+    names = ["id", *folder.columns.designs.columns, *folder.columns.outcomes.columns]
+    names = list(
+        dict.fromkeys([*names, *(name for row in rows for name in row if name.lower() != "failed")])
+    )
+    return [names, *([_cell(row, name, names) for name in names] for row in rows)]
+
+
+def _cell(row: dict[str, object], name: str, names: list[str]) -> object:
+    """As `tell --sheet` reads it back."""
+    value = row.get(
+        name, "failed" if row.get("failed" if "failed" not in names else "Failed") else None
+    )
+    return str(tuple(value)) if isinstance(value, list) else value

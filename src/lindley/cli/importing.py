@@ -1,0 +1,135 @@
+"""The command that imports a sheet."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lindley.cli.folder import Folder
+from lindley.cli.showing import add_posterior
+from lindley.cli.terminal import Answer
+from lindley.errors import LindleyError, OptionError, SheetError
+from lindley.model.model import Model
+from lindley.sheets.comparison import Comparison
+from lindley.sheets.doubts import Doubt
+from lindley.sheets.history import PREFIX, History, Sheet
+from lindley.sheets.identity import Effect, Reading, effect_of
+from lindley.sheets.reading import Row, Table, read_table
+from lindley.sheets.refusal import refusal
+from lindley.sheets.values import Values
+from lindley.study.keeper import Revision
+from lindley.study.log import Log
+from lindley.study.ranges import started_at
+from lindley.study.record import UNDER_WAY, Id, Observation
+
+
+def tell_sheet(
+    answer: Answer,
+    folder: Folder,
+    path: Path,
+    flags: dict[str, bool],
+    replaces: Sequence[str],
+    overlaps: Sequence[str],
+) -> None:
+    """`flags` holds `new`, `again` and `amend`, as a `Reading` takes them."""
+    keeper, table = folder.study.keeper, read_table(path, folder.columns)
+    if all(row.outcome is None for row in table.rows):
+        raise SheetError(
+            f"No row of {path} has a result. Fill in {folder.columns.outcomes.columns[:8]}."
+        )
+    observations = [_observation(path, folder.study.model, row) for row in table.rows]
+    values, effects = list(map(Values.of, observations)), list[Effect]()
+
+    def revision(log: Log) -> Revision:
+        history = History(folder.store.notes(PREFIX), log, folder.path)
+        seen = Comparison(path, table, values, history)
+        reading = Reading(
+            **flags,
+            replaces=[_named(folder, seen, name) for name in replaces],
+            overlaps=[_named(folder, seen, name) for name in overlaps],
+        )
+        try:
+            effects.append(effect := effect_of(seen, reading))
+        except Doubt as doubt:
+            raise refusal(path, seen, doubt) from None
+        added, amended = (
+            [replace(observations[index], id=effect.sheet.lines[index].id) for index in places]
+            for places in (effect.added, effect.amended)
+        )
+        retracted = [*effect.retracted, *_ended(log, table, effect, added)]
+        return Revision(added, amended, retracted, notes=history.notes_for(path, effect.sheet))
+
+    try:
+        stored = keeper.commit(revision)
+    except LindleyError as error:
+        ids = [line.id for effect in effects[-1:] for line in effect.sheet.lines]
+        if error.observation not in ids:
+            raise
+        number = table.rows[ids.index(error.observation)].number
+        raise SheetError(f"{path}, row {number}: {error} Nothing was imported.") from error
+    keeper.take_in(stored, "The sheet is imported")
+    _describe(answer, table, effects[-1], keeper.read())
+    add_posterior(answer, folder)
+
+
+def _observation(path: Path, model: Model, row: Row) -> Observation:
+    try:
+        return Observation.of(
+            model, 0, row.design, UNDER_WAY if row.outcome is None else row.outcome
+        )
+    except LindleyError as error:
+        if row.outcome is None:  # it is left for later, and its settings may yet be corrected
+            return Observation(0, [], [])
+        raise SheetError(f"{path}, row {row.number}: {error}") from error
+
+
+def _named(folder: Folder, seen: Comparison, name: str) -> Sheet:
+    history = seen.history
+    if sheet := history.named(name, folder.called_from):
+        return sheet
+    if history.names_no_file(name) and seen.own and seen.own.stamp == seen.table.stamp:
+        return seen.own  # the same command has been given before, and this file now has its rows
+    raise OptionError(
+        f"No earlier sheet is known as {name!r}. Name one that was imported; the latest are "
+        f"{[each.name for each in history.sheets[-8:]]}."
+    )
+
+
+def _ended(log: Log, table: Table, effect: Effect, added: list[Observation]) -> list[Id]:
+    """A row with no id ends an experiment under way at its design, whose own id is withdrawn."""
+    waiting = {id: each for id, each in log.pending.items() if id not in effect.sheet.by_id}
+    ended = []
+    for index, each in zip(effect.added, added, strict=True):
+        is_unclaimed = waiting and table.rows[index].id is None and each.id not in log.pending
+        if is_unclaimed and (id := started_at(waiting, each)) is not None:
+            ended.append(waiting.pop(id).id)
+    return ended
+
+
+def _describe(answer: Answer, table: Table, effect: Effect, log: Log) -> None:
+    lines = effect.sheet.lines
+    blank = len(lines) - len(effect.sheet.results)
+    answer.add(
+        f"New observations stored: {len(effect.added):,}.",
+        ids=[line.id for line in effect.sheet.results],
+        added=len(effect.added),
+        amended=len(effect.amended),
+        retracted=len(effect.retracted),
+        known=len(effect.known),
+        blank=blank,
+        remarks=table.remarks,
+    )
+    withdrawn = sum(lines[index].id not in log.told for index in effect.known)
+    for title, count in (
+        ("Observations amended", len(effect.amended)),
+        ("Observations retracted", len(effect.retracted)),
+        ("Rows already in the record", len(effect.known) - withdrawn),
+        ("Rows that were retracted earlier, and stay so", withdrawn),
+        ("Rows with no result yet", blank),
+    ):
+        if count:
+            answer.add(f"{title}: {count:,}.")
+    fresh = set(effect.sheet.fresh)
+    if any(lines[index].id not in fresh for index in effect.known):
+        option = "--again" if effect.sheet.is_declared_new else "--new"
+        answer.add(f"If every row of this file is in truth a new experiment, add {option}.")
+    answer.add(*table.remarks, "")

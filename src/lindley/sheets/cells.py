@@ -1,0 +1,41 @@
+"""Cells that are more than text or a plain number."""
+
+import datetime
+from dataclasses import dataclass
+from decimal import Decimal
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A number that a workbook shows with a unit. A cell that shows 40% has the value 40."""
+
+    value: float
+    unit: str
+
+    @staticmethod
+    def percent(fraction: float) -> "Quantity":
+        return Quantity(float(Decimal(repr(fraction)) * 100), "%")  # 0.07 * 100 is not 7 in floats
+
+    def __str__(self) -> str:
+        return f"{self.value:.15g}{' ' * (self.unit != '%')}{self.unit}"
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """A cell that has no value. It is refused if it lies in one of the model's columns."""
+
+    text: str
+    cause: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def error_cell(code: str) -> Unusable:
+    return Unusable(
+        code, "is a spreadsheet's error. Correct its formula, or write NA if the value is missing"
+    )
+
+
+def time_of_day(time: datetime.time) -> Unusable:
+    return Unusable(str(time), "is a time of day. Give the time that has passed, as a number")

@@ -1,0 +1,134 @@
+"""Tell a table's observations from the totals, notes and other tables that stand below them."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from lindley.errors import SheetError
+from lindley.sheets.columns import Columns
+from lindley.sheets.numerals import tidied
+
+Numbered = tuple[int, list[Any]]
+"""A row's number as a spreadsheet shows it, and its cells."""
+
+_SUMMARY = re.compile(
+    r"(grand |sub-?)?(totals?|sum|mean|average|avg|median|sd|sem|std|st\.? ?dev|variance)\b\W*",
+    re.IGNORECASE,
+)
+_PERHAPS_SUMMARY = re.compile(
+    r"(min|max)(imum)?\W*|count\W*|n\W*|.*\b(total|mean|average)\b.*", re.I
+)
+_NUMERIC = re.compile(r"[<>≤≥]?\s*[+-]?[.,]?\d.*")
+
+
+def observations_among(
+    path: Path,
+    rows: list[Numbered],
+    header: list[Any],
+    place: Mapping[str, int],
+    columns: Columns,
+    names_the_columns: Callable[[list[Any]], bool],
+) -> tuple[list[Numbered], list[str]]:
+    """The rows that hold observations, and a remark on each stretch that is left out.
+
+    Whatever is not clearly something else is kept, so that it is either read or refused.
+    """
+    kept, left_out = list[Numbered](), dict[str, list[int]]()
+    heading, is_set_off, is_other_table = _texts(header), False, False
+    for number, row in rows:
+        texts = _texts(row)
+        filled = list(texts.values())
+        if not filled:
+            is_set_off = bool(kept)
+        elif texts == heading:
+            is_set_off = is_other_table = False
+        elif (is_set_off or is_other_table) and names_the_columns(row):
+            raise SheetError(
+                f"{path}, row {number}, begins a second table of results, with other headings. "
+                "Make its headings the same as the first's, or give it a file of its own."
+            )
+        elif is_other_table:
+            left_out["another table"].append(number)
+        elif not texts.keys() & place.values():
+            continue
+        elif is_set_off and _is_prose(row, filled, place, columns):
+            is_other_table = len(filled) > 1
+            left_out.setdefault("another table" if is_other_table else "a note", []).append(number)
+        elif is_set_off and _is_summary(_SUMMARY, texts, kept, place, columns):
+            left_out.setdefault("a summary of the rows above", []).append(number)
+        elif kept and _is_summary(
+            _PERHAPS_SUMMARY if is_set_off else _SUMMARY, texts, kept, place, columns
+        ):
+            raise SheetError(
+                f"{path}, row {number}, begins with {filled[0]!r}, so it may be an observation or "
+                "a summary of the rows above. If it is a summary, delete it; if it is an "
+                "observation, give it another name."
+            )
+        elif (notes := left_out.get("a note")) and notes[-1] == number - 1:
+            raise SheetError(
+                f"{path}, row {number - 1}, is a title, so the rows below it may be results or "
+                "another table. If they are results, delete the title; if not, give them headings."
+            )
+        else:
+            kept.append((number, row))
+            is_set_off = False
+    remarks = [
+        f"Row {numbers[0]} is left out, as {kind}."
+        if len(numbers) == 1
+        else f"{len(numbers):,} rows from {numbers[0]} to {numbers[-1]} are left out, as {kind}."
+        for kind, numbers in left_out.items()
+    ]
+    return kept, remarks
+
+
+def check_is_no_total(where: str, above: list[list[Any]], last: list[Any]) -> None:
+    """Refuse a row set off at the end that holds the sums or the means of the rows above it."""
+    columns = [
+        (value, numbers)
+        for value, column in zip(last, zip(*above, strict=True), strict=True)
+        if isinstance(value, int | float)
+        and len(numbers := [each for each in column if isinstance(each, int | float)]) > 1
+    ]
+    sums = [_rounds(sum(numbers), value) and value != 0 for value, numbers in columns]
+    means = [_rounds(sum(numbers) / len(numbers), value) for value, numbers in columns]
+    could_be_a_replicate = all(value in numbers for value, numbers in columns)
+    if all(map(max, sums, means)) and not could_be_a_replicate:
+        raise SheetError(
+            f"{where} stands apart, and holds the sums or the means of the rows above. If it is a "
+            "summary, delete it; if it is an observation, delete the empty row above it."
+        )
+
+
+def _rounds(exact: float, shown: float) -> bool:
+    decimals = len(repr(float(shown)).rstrip("0").partition(".")[2])
+    return math.isclose(exact, shown) or (decimals > 0 and round(exact, decimals) == shown)
+
+
+def _texts(row: list[Any]) -> dict[int, str]:
+    return {index: text for index, cell in enumerate(row) if (text := tidied(cell))}
+
+
+def _is_prose(
+    row: list[Any], filled: list[str], place: Mapping[str, int], columns: Columns
+) -> bool:
+    """Whether a row is a heading or a note: words alone, and none that the model could use."""
+    return not any(map(_NUMERIC.fullmatch, filled)) and not any(
+        tidied(row[index]) and columns.has_meaning(name, row[index])
+        for name, index in place.items()
+    )
+
+
+def _is_summary(
+    words: re.Pattern[str],
+    texts: dict[int, str],
+    kept: list[Numbered],
+    place: Mapping[str, int],
+    columns: Columns,
+) -> bool:
+    """Whether the row's first word is one of `words`, in a column that is not one of such words."""
+    index, word = next(iter(texts.items()))
+    if not words.fullmatch(word) or words.fullmatch(_texts(kept[0][1]).get(index, "")):
+        return False
+    return not any(at == index and columns.has_meaning(name, word) for name, at in place.items())
