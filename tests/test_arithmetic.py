@@ -49,7 +49,7 @@ def test_a_jax_simulator_is_held_to_the_same():
         (lambda c, k: c * 10.0**-k, 0.01),
         (lambda c, k: c * 10**k, 10_000),
         (lambda c, k: c * jnp.where(k < 3, GAINS[k], 7), 70),
-        (lambda c, k: c * GAINS.at[k].get(mode="clip"), 20),
+        (lambda c, k: c * GAINS[jnp.minimum(k, 2)], 20),
         (lambda c, k: c * jnp.interp(k, jnp.arange(3.0), GAINS), 20),
     ],
 )

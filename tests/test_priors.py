@@ -136,6 +136,18 @@ def test_an_angle_is_summarised_round_its_circle(prior, turn, seen):
     assert not study.check()
 
 
+def test_the_variance_of_an_angle_is_taken_round_its_circle_or_refused():
+    def study(prior):
+        model = ly.Model({"x": prior}, DESIGN, likelihood=lambda x: dist.VonMises(x, 400.0))
+        return ly.Study(model, utility="variance")
+
+    # So concentrated, both are normal to within a part in 400.
+    found = study(dist.VonMises(np.pi, 400.0)).eig({"d": 1})
+    assert found.value == pytest.approx(1 / 800, abs=4 * found.stderr + 1e-5)
+    with pytest.raises(ly.OptionError, match="cosine and sine"):
+        study(dist.VonMises(0.0, 1.0))
+
+
 @given(st.integers(-12, 12), st.floats(-1e6, 1e6), st.booleans(), st.booleans())
 def test_coordinates_and_values_are_inverses(power, offset, has_low, has_high):
     low, high = offset * 10.0**power, (offset + 1) * 10.0**power

@@ -9,6 +9,7 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.belief.particles import Belief
 from lindley.errors import OptionError
+from lindley.model.circular import Circles
 from lindley.model.competing import member_columns
 from lindley.model.layout import Layout, plain
 from lindley.model.model import Model
@@ -22,7 +23,9 @@ from lindley.seeds import checked_seed, stream
 class Posterior:
     """The parameters given the observations so far. Each method gives a dict by name.
 
-    A competing model's parameters are summarised given that it is the true one.
+    A competing model's parameters are summarised given that it is the true one. An angle has
+    its mean direction as its mean, and its sd and interval are measured from there round the
+    circle, so an interval may pass the end of the prior's range.
     """
 
     def __init__(
@@ -42,7 +45,11 @@ class Posterior:
                 [slice(*each) for each in self._columns],
             )
         self._groups = [
-            (each.points.values[each.weights > 0, its], each.weights[each.weights > 0])
+            (
+                each.points.values[each.weights > 0, its],
+                each.weights[each.weights > 0],
+                model.prior.circles.take(its),
+            )
             for each, its in zip(beliefs, columns, strict=True)
         ]
         shapes = self._joint.shapes
@@ -130,8 +137,8 @@ class Posterior:
         levels = [(1 - probability) / 2, (1 + probability) / 2]
         ends = [
             np.quantile(column, levels, weights=weights, method="inverted_cdf")
-            for values, weights in self._groups
-            for column in values.T
+            for values, weights, circles in self._groups
+            for column in circles.unrolled(values, weights).T
         ]
         return np.reshape(ends, (-1, 2)).T
 
@@ -150,12 +157,17 @@ class Posterior:
 def target_moments(target: Target, belief: Belief) -> tuple[dict[str, Array], dict[str, Array]]:
     """Means and standard deviations, by name."""
     kept = belief.weights > 0
-    mean, std = moments(target.values(belief.points.values[kept]), belief.weights[kept])
+    values = target.values(belief.points.values[kept])
+    mean, std = moments(values, belief.weights[kept], target.circles)
     return target.layout.split(mean), target.layout.split(std)
 
 
-def moments(values: Array, weights: Array) -> tuple[Array, Array]:
+def moments(values: Array, weights: Array, circles: Circles | None = None) -> tuple[Array, Array]:
     """Means and standard deviations. Averaging differences keeps the digits of one near 1e9."""
     shares = weights / weights.sum()
+    if circles is not None and (is_angle := circles.periods > 0).any():
+        mean = moments(values, weights)[0]
+        mean[is_angle] = circles.directions(values, weights)
+        return mean, np.sqrt(shares @ np.square(circles.offsets(values, mean)))
     mean = values[0] + shares @ (values - values[0])
     return mean, np.sqrt(shares @ np.square(values - mean))

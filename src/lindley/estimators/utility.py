@@ -7,6 +7,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.estimators.pairs import PairSums
+from lindley.model.circular import Circles
 from lindley.model.target import Target
 
 MAX_PARAMETERS = 30
@@ -42,11 +43,16 @@ def _effective_sizes(sums: PairSums) -> Array:
 class Utility(ABC):
     name: str
 
-    def __init__(self, target: Target | None) -> None:
-        self._target = target
+    def __init__(self, target: Target | None, circles: Circles) -> None:
+        self._target, self._circles = target, circles
+
+    def values(self, particles: Array) -> Array:
+        """The numbers whose spread is measured, with no angle split across its circle's ends."""
+        values = self._target.values(particles) if self._target else particles
+        return self._circles.unrolled(values, np.ones(len(values)))
 
     def moments(self, particles: Array) -> Moments:
-        return Moments(self._target.values(particles) if self._target else particles)
+        return Moments(self.values(particles))
 
     @abstractmethod
     def figures(self, moments: Moments, sums: PairSums) -> tuple[Array, Array]:

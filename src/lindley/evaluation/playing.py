@@ -149,6 +149,7 @@ def _played(game: Game, plan: str | Array, rounds: int) -> _Course:
     """
     view = game.options.target.values if game.options.target else np.asarray
     true, is_targeted = view(game.truth[None])[0], _is_targeted(game.options)
+    circles = (game.options.target or game.model.prior).circles
     information, variances, misses, gains = [], [], [], []
     for _ in range(rounds):
         with suppress(TimeIsUp):  # the study has then ended early, and keeps what it knew
@@ -160,7 +161,7 @@ def _played(game: Game, plan: str | Array, rounds: int) -> _Course:
         values, weights = view(belief.points.values[kept]), belief.weights[kept]
         information.append(sum(each.value for each in gains) if gains else game.information())
         variances.append(sum(each.stderr**2 for each in gains))
-        misses.append(moments(values, weights)[0] - true)
+        misses.append(circles.offsets(moments(values, weights, circles)[0], true))
     rank = weights @ (values < true) + game.rng.random() * weights @ (values == true)
     return _Course(information, variances, misses, rank, [n for each in gains for n in each.notes])
 

@@ -101,7 +101,7 @@ def _spoiled(result: jax.Array, is_wrong: Any, variant: bool) -> jax.Array:
 FAULTS = {
     _wrong_index: (
         "indexes an array beyond its end, where JAX would silently use another entry. Correct the "
-        "value, or make the array as long as the index can be."
+        "value, make the array as long as the index can be, or limit the index with jnp.clip."
     ),
     _wrong_whole_number: (
         "raises a whole number to a negative power, or makes one too large to hold, where JAX "

@@ -29,13 +29,19 @@ class Circles(NamedTuple):
         resultants = weights @ np.exp(2j * np.pi * turns)
         return np.asarray(starts + periods * (np.angle(resultants) / (2 * np.pi) % 1))
 
+    def offsets(self, values: Array, origin: Array) -> Array:
+        """`values - origin`, taken the shorter way round each circle."""
+        offsets = values - origin
+        is_angle = self.periods > 0
+        turns = np.round(offsets / np.where(is_angle, self.periods, 1))
+        return np.asarray(offsets - self.periods * np.where(is_angle, turns, 0))
+
     def unrolled(self, values: Array, weights: Array) -> Array:
         """`values`, with each angle moved by whole turns to within half a turn of its mean."""
-        if not (circular := self.periods > 0).any():
+        if not (is_angle := self.periods > 0).any():
             return values
-        periods, found = self.periods[circular], values.copy()
-        offsets = values[:, circular] - self.directions(values, weights)
-        found[:, circular] -= periods * np.round(offsets / periods)
+        found, means = values.copy(), self.directions(values, weights)
+        found[:, is_angle] = means + self.take(is_angle).offsets(values[:, is_angle], means)
         return found
 
 

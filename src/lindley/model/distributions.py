@@ -245,6 +245,7 @@ def _poisson(key: jax.Array, rate: Any, shape: Shape) -> jax.Array:
 def _binomial(key: jax.Array, trials: Any, chances: Any, shape: Shape) -> jax.Array:
     """Few trials are drawn by inversion, which is fast, and smooth in the chances for one key."""
     is_constant = not isinstance(trials, jax.core.Tracer) and np.size(trials) == 1
+    is_constant &= isinstance(chances, jax.core.Tracer)  # constant chances need no smoothness
     if not (is_constant and (total := int(np.max(trials))) <= _MOST_INVERTED_TRIALS):
         # The sampler by rejection never returns for a probability of -0.0.
         chances = jnp.where(chances > 0, jnp.minimum(chances, 1), 0.0)

@@ -10,6 +10,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import OptionError
+from lindley.model.circular import Circles
 from lindley.model.functions import named_arguments
 from lindley.model.layout import Layout, numbers, plain
 from lindley.model.model import Model
@@ -31,6 +32,7 @@ class Prediction:
 class Target:
     layout: Layout
     values: Callable[[Array], Array]  # of rows of parameters
+    circles: Circles
 
     @staticmethod
     def resolve(model: Model, given: Any) -> "Target | None":
@@ -54,7 +56,9 @@ class Target:
             )
         chosen = Layout({name: shape for name, shape in layout.shapes.items() if name in names})
         columns = chosen.pack(layout.split(np.arange(layout.size))).astype(int)
-        return None if chosen.size == layout.size else Target(chosen, lambda rows: rows[:, columns])
+        if chosen.size == layout.size:
+            return None
+        return Target(chosen, lambda rows: rows[:, columns], model.prior.circles.take(columns))
 
 
 class _Function:
@@ -71,7 +75,7 @@ class _Function:
             self._at_once = np.allclose(self._together(probes), singly, rtol=1e-9, atol=0)
 
     def target(self) -> Target:
-        return Target(self._layout, self)
+        return Target(self._layout, self, Circles.none(self._layout.size))
 
     def __call__(self, rows: Array) -> Array:
         if self._at_once:

@@ -125,6 +125,13 @@ class Inference(ABC):
                 return archive.loads(data, kind)
         return None
 
+    def _has_present_coordinates(self, belief: Belief) -> bool:
+        """Another release may have given the same prior other coordinates."""
+        saved = belief.points.take(np.flatnonzero(belief.weights)[:256])
+        return saved.coordinates.shape[1] == self.model.prior.dimension and np.allclose(
+            self.model.prior.at(saved.coordinates).values, saved.values, rtol=1e-9, atol=0
+        )
+
     def _stream(self, purpose: str, *indices: int) -> np.random.Generator:
         return stream(self.options.seed, purpose, *indices)
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from lindley import estimators
 from lindley.arrays import Array
 from lindley.errors import ModelError, OptionError, counted, is_whole
@@ -16,13 +18,14 @@ from lindley.model.model import Model
 from lindley.model.target import MAX_PREDICTIONS, Prediction, Target
 from lindley.policies.policy import Policy
 from lindley.search import Auto, Bayesian, Gradient, Grid, Random, Search
-from lindley.seeds import checked_seed
+from lindley.seeds import checked_seed, stream
 from lindley.surrogates import ABC, LFIRE, Neural, Pointwise, Ratio, Surrogate, Synthetic, Trained
 
 MIN_BUDGET, MAX_NEURAL_BUDGET = 500, 5_000_000
 MAX_TOGETHER = 64
 """The most experiments that `horizon` and `ask_batch` plan together."""
 
+_WIDEST_ARC = 0.9  # of a circle, within which an angle can be treated as a number on a line
 _WORK = {"realtime": 0.25, "standard": 1.0, "thorough": 4.0}
 _UTILITIES = {"information": None, "precision": Precision, "variance": Variance}
 _ESTIMATORS = {"auto": estimators.Auto} | {
@@ -103,7 +106,7 @@ class Options:
         options = Options(
             target,
             predictions,
-            kind and kind(target),
+            kind and kind(target, (target or model.prior).circles),
             _method("estimator", estimator, _ESTIMATORS, estimators.Estimator),
             surrogate,
             is_default,
@@ -134,6 +137,15 @@ class Options:
                 f"utility={name!r} takes at most {MAX_PARAMETERS} parameters, and the model has "
                 f"{size}. Use utility='information', or name fewer with target=."
             )
+        if (periods := (self.target or model.prior).circles.periods).any():
+            values = self.utility.values(model.prior.draw(stream(0, "angles"), 1024).values)
+            reach = np.subtract(*np.quantile(values, [0.999, 0.001], axis=0))
+            if ((periods > 0) & (reach > _WIDEST_ARC * periods)).any():
+                raise OptionError(
+                    f"utility={name!r} needs a covariance, which an angle that may lie anywhere "
+                    "on its circle does not have. Use utility='information', or "
+                    "utility='variance' with a target that gives the angle's cosine and sine."
+                )
         if name == "precision" and not self.target and model.prior.dimension < size:
             raise OptionError(
                 "utility='precision' is infinite here: some parameters fix others, as shares that "

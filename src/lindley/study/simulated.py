@@ -180,7 +180,8 @@ class Simulated(Scored):
     def _restore(self) -> None:
         if self._present is None and (runs := self._box.bank.stored):
             saved = self._cached(_CACHE.format(self._surrogate.name), _Snapshot)
-            self._present = saved if saved and saved.run_count <= len(runs) else None
+            if saved and saved.run_count <= len(runs):
+                self._present = saved if self._has_present_coordinates(saved.belief) else None
 
     def _opening(self) -> _Snapshot:
         """Learn the whole design space, then spend the rest of the runs on its better parts."""

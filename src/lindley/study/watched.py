@@ -69,7 +69,8 @@ class Watched(Scored):
     def follow(self, record: Sequence[Observation]) -> None:
         if self._present is None and record and self._box.bank.stored:
             saved = self._cached(_CACHE, _Snapshot)
-            self._present = saved if saved and saved.taken <= len(record) else None
+            if saved and saved.taken <= len(record):
+                self._present = saved if self._has_present_coordinates(saved.belief) else None
         for observation in record[self._state.taken :]:
             state = self._state
             for time, outcome in zip(*self._rows(observation), strict=True):

@@ -62,7 +62,8 @@ class Weighted(Inference):
     def follow(self, record: Sequence[Observation]) -> None:
         if self._present is None and record and self._box.bank.stored:
             saved = self._cached(self._name(), _Snapshot)
-            self._present = saved if saved and saved.taken <= len(record) else None
+            if saved and saved.taken <= len(record):
+                self._present = saved if self._has_present_coordinates(saved.belief) else None
         for observation in record[self._state.taken :]:
             known = len(self._state.findings)
             self._present = self._after(observation)
