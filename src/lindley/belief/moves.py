@@ -6,17 +6,30 @@ from typing import NamedTuple
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.model.mixture import Mixture
+from lindley.belief.flattening import Flattening
+from lindley.model.mixture import COMPONENTS, Mixture
 from lindley.model.prior import Points
 
 
 class Care(NamedTuple):
-    kept: float  # the share of effective particles below which they are resampled and moved
+    kept: float  # the share of the effective size that may remain before particles are moved
     decorrelated: float  # the share of two independent draws' squared distance to travel
     most_sweeps: int
+    states: int = 4  # of each chain that become particles, as in waste-free sequential Monte Carlo
+    reserve: float = 0  # the share of particles that `Flattening` sends to light regions
+
+    @property
+    def least_effective(self) -> float:
+        """As a share of all particles. About half of the reserve counts for nothing in the bulk."""
+        return self.kept * (1 - self.reserve / 2)
 
 
-CAREFUL, BRISK = Care(0.5, 0.85, 58), Care(0.25, 0.5, 2)
+CAREFUL = Care(kept=0.5, decorrelated=0.85, most_sweeps=58)
+"""For a surrogate, whose far tails say nothing and deserve no particles."""
+WATCHFUL = CAREFUL._replace(reserve=0.25)
+"""For a true likelihood."""
+BRISK = Care(kept=0.3, decorrelated=0.5, most_sweeps=2, states=2, reserve=0.5)
+"""For real time. With few particles, light modes need a larger share of them and more chains."""
 
 
 class Cloud(NamedTuple):
@@ -37,6 +50,16 @@ class Cloud(NamedTuple):
     def log_target(self, power: float) -> Array:
         return self.start + power * self.change
 
+    def boost(self, power: float, flattening: Flattening | None) -> Array:
+        if flattening is None:
+            return np.ones(len(self.start))
+        return flattening.boost(self.points.values, self.log_target(power))
+
+    def log_weights(self, power: float, flattening: Flattening | None) -> Array:
+        """Normalised, for draws from the flattened target to stand for the target itself."""
+        weights = 1 / self.boost(power, flattening)
+        return np.asarray(np.log(weights / weights.sum()))
+
 
 Bridge = Callable[[Array], Cloud]
 """Evaluates coordinates (n, d)."""
@@ -49,36 +72,83 @@ def move(
     power: float,
     count: int,
     care: Care = CAREFUL,
+    flattening: Flattening | None = None,
 ) -> Cloud:
     """`count` particles from chains that have forgotten the equally weighted `cloud` they began at.
 
     Draws from a fitted mixture jump between modes, and usually do the whole job. Differences
-    between particles, at many scales, work where the mixture fits badly.
+    between particles, at many scales, work where the mixture fits badly. With a `flattening`, both
+    `cloud` and the result are draws from the flattened target.
     """
     origin = cloud.points.coordinates
-    variance, steps = origin.var(axis=0), -(-count // len(origin))
+    steps = -(-count // len(origin))
     sweeps = min(-(-(8 + 2 * origin.shape[1]) // steps), care.most_sweeps)
+    # Mixing is judged under the target itself, or a few far chains would decide it alone.
+    weights = np.exp(cloud.log_weights(power, flattening))
+    variance = weights @ np.square(origin - weights @ origin)
     for sweep in range(sweeps):
         if sweep * steps % 4 == 0:
-            mixture = Mixture.fit(rng, cloud.points.coordinates)
-        states = _independent(rng, cloud, bridge, power, mixture, steps)
-        cloud = states.take(np.arange(-len(origin), 0))
-        travelled = np.square(cloud.points.coordinates - origin).mean(axis=0)
-        left = (cloud.points.coordinates[:, 0] != origin[:, 0]).mean()
-        is_done = (travelled >= 2 * care.decorrelated * variance).all() and left > care.decorrelated
-        if is_done or sweep == sweeps - 1:
+            mixture = proposal(rng, cloud, power, flattening)
+        states = _independent(rng, cloud, bridge, power, mixture, steps, flattening)
+        if sweep == sweeps - 1:
             break
-        for _ in range(min(steps, care.most_sweeps)):
-            cloud = metropolis(
-                rng, cloud, bridge(_differential(rng, cloud.points.coordinates)), power
-            )
+        cloud = states.take(np.arange(-len(origin), 0))
+        there = cloud.points.coordinates
+        at_both_ends = weights / cloud.boost(power, flattening)
+        travelled = at_both_ends @ np.square(there - origin) / at_both_ends.sum()
+        left = weights @ (there[:, 0] != origin[:, 0])
+        if (travelled >= 2 * care.decorrelated * variance).all() and left > care.decorrelated:
+            break
+        cloud = walked(rng, cloud, bridge, power, min(steps, care.most_sweeps), flattening)
     return states.take(np.arange(-count, 0))
 
 
-def metropolis(rng: np.random.Generator, cloud: Cloud, proposed: Cloud, power: float) -> Cloud:
+def walked(
+    rng: np.random.Generator,
+    cloud: Cloud,
+    bridge: Bridge,
+    power: float,
+    steps: int,
+    flattening: Flattening | None,
+) -> Cloud:
+    """After so many Metropolis steps along differences between the particles."""
+    for _ in range(steps):
+        proposed = bridge(_differential(rng, cloud.points.coordinates))
+        cloud = metropolis(rng, cloud, proposed, power, flattening)
+    return cloud
+
+
+def metropolis(
+    rng: np.random.Generator,
+    cloud: Cloud,
+    proposed: Cloud,
+    power: float,
+    flattening: Flattening | None = None,
+) -> Cloud:
     """One step of each chain, for a symmetric proposal."""
-    accepted = _accepted(rng, proposed.log_target(power), cloud.log_target(power))
-    return Cloud.joined([cloud, proposed]).take(np.arange(len(accepted)) + len(accepted) * accepted)
+    both, chains = Cloud.joined([cloud, proposed]), len(cloud.start)
+    targets = both.log_target(power) + np.log(both.boost(power, flattening))
+    accepted = _accepted(rng, targets[chains:], targets[:chains])
+    return both.take(np.arange(chains) + chains * accepted)
+
+
+def proposal(
+    rng: np.random.Generator,
+    cloud: Cloud,
+    power: float,
+    flattening: Flattening | None,
+    components: int = COMPONENTS,
+) -> Mixture:
+    """The bulk and the reserve get a fit each, since far particles would take every component."""
+    coordinates = cloud.points.coordinates
+    if flattening is None:
+        return Mixture.fit(rng, coordinates)
+    in_bulk = rng.random(len(coordinates)) * cloud.boost(power, flattening) < 1 - flattening.reserve
+    if min(in_bulk.sum(), (~in_bulk).sum()) <= 10 * coordinates.shape[1]:
+        return Mixture.fit(rng, coordinates)  # a part is too small to show a covariance
+    bulk = Mixture.fit(rng, coordinates[in_bulk], components=components)
+    reserve = Mixture.fit(rng, coordinates[~in_bulk], components=components)
+    return bulk.blended(reserve, flattening.reserve)
 
 
 def _independent(
@@ -88,11 +158,13 @@ def _independent(
     power: float,
     mixture: Mixture,
     steps: int,
+    flattening: Flattening | None,
 ) -> Cloud:
     """Every state of each chain. Proposals do not depend on states, so all are scored at once."""
     chains = len(cloud.start)
     pool = Cloud.joined([cloud, bridge(mixture.draw(rng, steps * chains))])
     ratios = pool.log_target(power) - mixture.log_density(pool.points.coordinates)
+    ratios += np.log(pool.boost(power, flattening))
     states = [np.arange(chains)]
     for step in range(1, steps + 1):
         rows = states[0] + step * chains

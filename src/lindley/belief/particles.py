@@ -6,7 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from lindley.arrays import Array, log_sum_exp
+from lindley.belief.flattening import Flattening
 from lindley.model.prior import Points, Prior
+
+_MOST_SEARCHED = 2**16  # draws from the prior, which hold several of a mode with a mass of 1e-4
+_MOST_NUMBERS = 2**19  # in all those draws
 
 
 @dataclass(frozen=True)
@@ -19,15 +23,26 @@ class Belief:
     log_evidence: float  # of the whole record, up to the terms that `Experiment.score` omits
 
     @staticmethod
-    def from_prior(prior: Prior, rng: np.random.Generator, count: int) -> "Belief":
+    def from_prior(
+        prior: Prior, rng: np.random.Generator, count: int, reserve: float = 0
+    ) -> "Belief":
+        """A `reserve` share of the particles is picked from many more draws, for being rare."""
         if prior.shares is not None:
             each = max(count // len(prior.shares), 1024)
             members = [
-                Belief.from_prior(prior.given(index), rng, each)
+                Belief.from_prior(prior.given(index), rng, each, reserve)
                 for index in range(len(prior.shares))
             ]
             return Belief.of_members(members, prior.shares)
-        return Belief(prior.draw(rng, count), np.zeros(count), even_log_weights(count), 0.0)
+        searched = min(_MOST_SEARCHED, _MOST_NUMBERS // prior.dimension)
+        if not reserve or searched < 2 * count:
+            return Belief(prior.draw(rng, count), np.zeros(count), even_log_weights(count), 0.0)
+        points = prior.draw(rng, searched)
+        flattening = Flattening.fit(points.values, points.log_prior, np.zeros(searched), reserve)
+        boost = flattening.boost(points.values, points.log_prior)
+        chosen = rng.permutation(_spaced(rng, boost.cumsum(), count))
+        weights = 1 / boost[chosen]
+        return Belief(points.take(chosen), np.zeros(count), np.log(weights / weights.sum()), 0.0)
 
     @staticmethod
     def of_members(members: "list[Belief]", shares: Array) -> "Belief":
@@ -88,6 +103,14 @@ class Belief:
         )
         vars(after).update(weights=weights / total, _order=self._order)  # as their caches
         return after
+
+    def repeated(self, times: int) -> "Belief":
+        """The same belief, with so many copies of each particle."""
+        rows = np.tile(np.arange(len(self)), times)
+        log_weights = self.log_weights[rows] - np.log(times)
+        return Belief(
+            self.points.take(rows), self.log_likelihood[rows], log_weights, self.log_evidence
+        )
 
     def without_strays(self) -> "Belief":
         """With no weight on a trace of particles that lie very far from all the rest."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.belief.moves import CAREFUL
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.tempering import Unreachable
@@ -65,6 +66,7 @@ def watched(
     prior: Prior,
     record: RecordLikelihood,
     is_doubtful: bool,
+    reserve: float,
 ) -> tuple[Scouts, Belief]:
     """Begin again if the belief is doubtful or a scout beats every particle. The better stays."""
     best = np.max(belief.points.log_prior + belief.log_likelihood)
@@ -74,7 +76,8 @@ def watched(
         return scouts, belief
     nothing = record.take(slice(0))
     with suppress(Unreachable):
-        again = update(rng, Belief.from_prior(prior, rng, len(belief)), prior, nothing, record)
+        start = Belief.from_prior(prior, rng, len(belief), reserve)
+        again = update(rng, start, prior, nothing, record, CAREFUL._replace(reserve=reserve))
         belief = again if again.log_evidence > belief.log_evidence - 0.5 else belief
     scores = np.where(ahead, -np.inf, scouts.log_likelihood)  # none raises the same alarm twice
     return scouts._replace(log_likelihood=scores, restarted=scouts.scored), belief

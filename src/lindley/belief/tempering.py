@@ -3,11 +3,11 @@
 import numpy as np
 
 from lindley.arrays import Array, log_sum_exp
+from lindley.belief.flattening import Flattening
 from lindley.belief.moves import CAREFUL, Bridge, Care, Cloud, move
-from lindley.belief.particles import effective_size, even_log_weights, systematic
+from lindley.belief.particles import effective_size, systematic
 
 _MOST_STEPS = 400
-_STATES = 4  # of each chain that become particles, as in waste-free sequential Monte Carlo
 
 
 class Unreachable(Exception):
@@ -34,19 +34,39 @@ def temper(
         change = np.where(possible, cloud.change, 0)
         log_weights = np.where(possible, log_weights, -np.inf)
         finished = log_weights + (1 - power) * change
-        if len(finished) == count and effective_size(finished) >= care.kept * count:
+        if len(finished) == count and (
+            power == 1 or effective_size(finished) >= care.least_effective * count
+        ):
             total = float(log_sum_exp(finished))
             return cloud, finished - total, log_mass + total
         step = _longest_step(log_weights, change, 1 - power, care.kept)
         power = 1.0 if step == 1 - power else power + step
         log_weights = log_weights + step * change
         log_mass += float(log_sum_exp(log_weights))
-        chains = count // _STATES
-        cloud = move(
-            rng, cloud.take(systematic(rng, log_weights, chains)), bridge, power, count, care
-        )
-        log_weights = even_log_weights(count)
+        chains, flattening = count // care.states, None
+        if care.reserve:
+            cloud, flattening = flattened(rng, cloud, log_weights, power, chains, care.reserve)
+        else:
+            cloud = cloud.take(systematic(rng, log_weights, chains))
+        cloud = move(rng, cloud, bridge, power, count, care, flattening)
+        log_weights = cloud.log_weights(power, flattening)
     raise Unreachable
+
+
+def flattened(
+    rng: np.random.Generator,
+    cloud: Cloud,
+    log_weights: Array,
+    power: float,
+    count: int,
+    reserve: float,
+) -> tuple[Cloud, Flattening]:
+    """Resample weighted particles into `count` equally weighted ones of the flattened target."""
+    flattening = Flattening.fit(cloud.points.values, cloud.log_target(power), log_weights, reserve)
+    boosted = log_weights + np.log(cloud.boost(power, flattening))
+    # In this order each mode gets its share of the particles to within one, and not by chance.
+    order = cloud.points.coordinates[:, 0].argsort()
+    return cloud.take(order[systematic(rng, boosted[order], count)]), flattening
 
 
 def _longest_step(log_weights: Array, change: Array, remaining: float, kept: float) -> float:

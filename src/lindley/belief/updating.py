@@ -14,6 +14,7 @@ from lindley.model.mixture import Mixture
 from lindley.model.prior import Points, Prior
 
 _ENOUGH_SURVIVORS = 200
+_ORDINARY = 0.01  # of the largest weight; a lighter particle stands for a remote tail
 _RESCUE_BATCH, _RESCUE_BATCHES = 2**16, 32
 
 
@@ -69,7 +70,7 @@ def update(
         return Cloud(points, start, _scored(new, points, usual))
 
     start = belief.points.log_prior + belief.log_likelihood
-    cloud = Cloud(belief.points, start, _scored(new, belief.points, -np.inf))
+    cloud = Cloud(belief.points, start, _scored(new, belief.points, usual))
     log_weights = belief.log_weights
     if np.isfinite(cloud.change + log_weights).sum() < _ENOUGH_SURVIVORS:
         cloud, log_weights = _survivors(rng, belief, prior, new, bridge)
@@ -167,20 +168,21 @@ def _survivors(
 
 
 def _scored(record: RecordLikelihood, points: Points, usual: float) -> Array:
-    """Log likelihoods. NaN is an error where the log prior is above `usual`.
+    """Log likelihoods. NaN is an error where the log prior reaches `usual`.
 
     Below that a proposal has strayed where the prior has no mass to speak of, and arithmetic
     overflows for any model.
     """
     scores = record(points.values)
     invalid = np.isnan(scores)
-    if (blamed := invalid & (points.log_prior > usual)).any():
+    if (blamed := invalid & (points.log_prior >= usual)).any():
         raise record.invalid(points.values[blamed.argmax()])
     return np.where(invalid | (points.log_prior == -np.inf), -np.inf, scores)
 
 
 def _lowest_density(belief: Belief) -> float:
-    return float(belief.points.log_prior[np.isfinite(belief.log_weights)].min())
+    """The lowest log prior of a particle that equal weights might have drawn."""
+    return float(belief.points.log_prior[belief.weights >= _ORDINARY * belief.weights.max()].min())
 
 
 def _log_likelihood(cloud: Cloud) -> Array:

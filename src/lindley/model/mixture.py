@@ -6,7 +6,7 @@ import numpy as np
 
 from lindley.arrays import Array
 
-_COMPONENTS = 6
+COMPONENTS = 6
 _ITERATIONS = 6
 _CACHED = 2100  # points whose terms fit in the processor's cache
 _WORTHWHILE = 0.02  # nats; a mixture that gains less gives way to one Gaussian, which is cheaper
@@ -24,18 +24,23 @@ class Mixture:
     factors: Array  # (k, d, d), Cholesky factors
 
     @staticmethod
-    def fit(rng: np.random.Generator, coordinates: Array, faithful: bool = False) -> "Mixture":
+    def fit(
+        rng: np.random.Generator,
+        coordinates: Array,
+        faithful: bool = False,
+        components: int = COMPONENTS,
+    ) -> "Mixture":
         """Fit equally weighted `coordinates` (n, d) by a few steps of expectation maximisation.
 
         A `faithful` fit is no proposal but a stand-in: it takes longer, and has no broad tails.
         """
         dimension = coordinates.shape[1]
-        size = max(2**15 if faithful else 1024, 200 * dimension)
+        size = max(2**15 if faithful else 1024, 200 * dimension, 100 * components)
         sample = coordinates[rng.permutation(len(coordinates))[:size]]
         centre, frame = sample.mean(axis=0), _frame(sample)
         white = np.linalg.solve(frame, (sample - centre).T)
         affordable = len(sample) // (5 * (dimension + 1) * (dimension + 2))
-        membership = _seeded(rng, white, int(np.clip(affordable, 1, _COMPONENTS)))
+        membership = _seeded(rng, white, int(np.clip(affordable, 1, components)))
         single = -dimension * np.log(2 * np.pi * np.e) / 2
         # Few points are soon fitted more closely than they warrant.
         for iteration in range(
@@ -54,6 +59,20 @@ class Mixture:
             np.append(shares * (1 - _WIDE_SHARE), _WIDE_SHARE),
             np.concatenate([means, np.zeros((1, dimension))]),
             np.concatenate([factors, _WIDE_FACTOR * np.eye(dimension)[None]]),
+        )
+
+    def blended(self, other: "Mixture", share: float) -> "Mixture":
+        """The components of both, with `share` of the mass on those of `other`."""
+        inverse = np.linalg.inv(self.frame)
+        # A QR decomposition makes the factors triangular again without squaring their condition.
+        factors = np.linalg.qr((inverse @ other.frame @ other.factors).swapaxes(1, 2), "r")
+        factors *= np.sign(np.diagonal(factors, axis1=1, axis2=2))[:, :, None]
+        means = (other.centre - self.centre + other.means @ other.frame.T) @ inverse.T
+        return replace(
+            self,
+            shares=np.append((1 - share) * self.shares, share * other.shares),
+            means=np.concatenate([self.means, means]),
+            factors=np.concatenate([self.factors, factors.swapaxes(1, 2)]),
         )
 
     def blurred(self, factor: float) -> "Mixture":
@@ -92,11 +111,12 @@ def _frame(sample: Array) -> Array:
 
 def _seeded(rng: np.random.Generator, white: Array, count: int) -> Array:
     """Membership (k, n) by the nearest of seeds that were drawn to lie far apart."""
-    distances = [np.square(white - white[:, :1]).sum(axis=0)]
+    distances = [nearest := np.square(white - white[:, :1]).sum(axis=0)]
     for _ in range(count - 1):
-        nearest = np.cumsum(np.min(distances, axis=0))
-        seed = np.searchsorted(nearest, rng.random() * nearest[-1])
+        cumulative = nearest.cumsum()
+        seed = cumulative.searchsorted(rng.random() * cumulative[-1])
         distances.append(np.square(white - white[:, [seed]]).sum(axis=0))
+        nearest = np.minimum(nearest, distances[-1])
     return np.asarray(np.argmin(distances, axis=0) == np.arange(count)[:, None], float)
 
 

@@ -6,9 +6,10 @@ from typing import NamedTuple, final
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.belief.moves import BRISK, CAREFUL
+from lindley.belief.moves import BRISK, WATCHFUL
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.belief.refining import refined
 from lindley.belief.scouts import Scouts, was_dragged, watched
 from lindley.belief.tempering import Unreachable
 from lindley.belief.updating import update
@@ -25,7 +26,7 @@ from lindley.study.scored import Members, Scored
 from lindley.study.store import Store
 
 _PARTICLES = 8192
-_CACHE = "exact-2"  # the number goes up whenever `_Snapshot` changes shape
+_CACHE = "exact-3"  # the number goes up whenever `_Snapshot` changes shape or meaning
 _SAVE_EVERY = 16
 _SCOUT_EVERY = 32  # rows, in real time
 _LOT = 16  # rows of a long list that are taken in at once, at the least
@@ -61,8 +62,9 @@ class Exact(Scored):
         self.experiment, self._layout = likelihood, model.outcomes
         self._history = History(model.outcomes) if model.process else None
         self._name = f"{_CACHE} work={options.work}"  # each effort has its own particles
-        self._care = BRISK if options.work < 1 else CAREFUL
+        self._care = BRISK if options.work < 1 else WATCHFUL
         self._present: _Snapshot | None = None
+        self._read: tuple[_Snapshot, Belief] | None = None
         blank = np.empty((0, model.outcomes.size))
         width = model.space.size + (self._history.size if self._history else 0)
         self._told = _Rows(np.empty((0, width)), blank, blank, np.empty(0))
@@ -103,6 +105,14 @@ class Exact(Scored):
     def belief(self) -> Belief:
         return self._state.belief
 
+    def reported_belief(self) -> Belief:
+        """It has a stream of its own and is kept apart, so that looking changes no later answer."""
+        state = self._state
+        if self._read is None or self._read[0] is not state:
+            rng = self._stream("refine", state.taken)
+            self._read = state, refined(rng, state.belief, self.model.prior, self.likelihood())
+        return self._read[1]
+
     def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
         return self._likelihood(self._told.take(rows))
 
@@ -133,7 +143,10 @@ class Exact(Scored):
     def _state(self) -> _Snapshot:
         if self._present is None:
             # Where each score is an integral, a quarter of the particles still do well.
-            belief = self._prior_belief(_PARTICLES // (4 if self.experiment.cost > 16 else 1))
+            count = int(_PARTICLES // (4 if self.experiment.cost > 16 else 1) * self.options.work)
+            belief = Belief.from_prior(
+                self.model.prior, self._stream("prior"), count, self._care.reserve
+            )
             self._present = _Snapshot(0, belief, Scouts.of(belief))
         return self._present
 
@@ -179,7 +192,7 @@ class Exact(Scored):
         prior, before, care = self.model.prior, state.belief, self._care
         new, belief = self._likelihood(rows.take(slice(done, None))), None
         if prior.shares is None:
-            belief = before.reweighted(new(before.points.values), care.kept)
+            belief = before.reweighted(new(before.points.values), care.least_effective)
         unscouted = len(rows.designs) - state.scouts.scored
         if belief and care is BRISK and unscouted < _SCOUT_EVERY:
             return _Snapshot(state.taken, belief, state.scouts)
@@ -189,7 +202,9 @@ class Exact(Scored):
         scouts = state.scouts.scoring(self._likelihood(rows.take(slice(-unscouted, None))))
         moved = not np.array_equal(belief.points.log_prior, before.points.log_prior)
         is_doubtful = moved and done > 0 and was_dragged(before, belief, new)
-        scouts, belief = watched(rng, scouts, belief, prior, self._likelihood(rows), is_doubtful)
+        scouts, belief = watched(
+            rng, scouts, belief, prior, self._likelihood(rows), is_doubtful, care.reserve
+        )
         return _Snapshot(state.taken, belief, scouts.joined(rng, belief) if moved else scouts)
 
     def _with(self, earlier: _Rows, observation: Observation) -> _Rows:

@@ -104,8 +104,12 @@ class Inference(ABC):
     def findings(self, record: Sequence[Observation]) -> list[Finding]:
         return list(self._notices)
 
+    def reported_belief(self) -> Belief:
+        """The belief behind every summary, which may be more precise than planning needs."""
+        return self.belief()
+
     def posterior(self) -> Posterior:
-        belief = self.belief()
+        belief = self.reported_belief()
         return Posterior(self.model, belief, self._drawing(belief), self.options.seed)
 
     def _cache_name(self, name: str) -> str:

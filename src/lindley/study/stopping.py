@@ -34,7 +34,7 @@ def positive(option: str, value: Any) -> Array:
 
 
 def _spreads(inference: Inference) -> dict[str, Array]:
-    model, options, belief = inference.model, inference.options, inference.belief()
+    model, options = inference.model, inference.options
     if options.predictions is not None:
         return _of_predictions(inference, options.predictions)
     posterior = inference.posterior()
@@ -46,7 +46,7 @@ def _spreads(inference: Inference) -> dict[str, Array]:
         return spreads
     if set(target.layout.shapes) <= set(spreads) and model.members:
         return {name: spreads[name] for name in target.layout.shapes}
-    return target_moments(target, belief)[1]
+    return target_moments(target, inference.reported_belief())[1]
 
 
 def _of_predictions(inference: Inference, designs: Array) -> dict[str, Array]:

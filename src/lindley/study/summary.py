@@ -42,7 +42,7 @@ def summarised(keeper: Keeper, steps: list[Step]) -> dict[str, Any]:
     if model.members:
         summary["probabilities"] = posterior.probabilities()
     if target and not set(target.layout.shapes) <= set(model.prior.layout.shapes):
-        means, stds = target_moments(target, inference.belief())
+        means, stds = target_moments(target, inference.reported_belief())
         summary["targets"] = {
             name: {"mean": means[name].tolist(), "std": stds[name].tolist()} for name in means
         }

@@ -1,0 +1,118 @@
+"""A closer look at a posterior with several modes or a long tail, for someone who reads it.
+
+Planning needs only a few hundred effective particles. A reported standard deviation needs the mass
+of every light mode to within a few percent. Importance sampling gives that, with none of the error
+that the particles have gathered over the rounds.
+"""
+
+import numpy as np
+
+from lindley.arrays import Array, log_sum_exp
+from lindley.belief.flattening import Flattening
+from lindley.belief.moves import Bridge, Cloud, proposal, walked
+from lindley.belief.particles import Belief, effective_size
+from lindley.belief.posterior import moments
+from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.belief.tempering import flattened
+from lindley.belief.updating import posterior_bridge
+from lindley.model.mixture import Mixture
+from lindley.model.prior import Prior
+
+_RESERVE = 0.5
+_COMPONENTS = 24  # for the bulk, and as many for the reserve
+_GROWTH = 4  # importance draws in a pass, and particles in the result, for each present particle
+# What a particle counts for in each pass. The first passes let a few draws prove a mode that the
+# particles have lost, and the last weighs it with a proposal that has been fitted to it.
+_TRUST = 0.01, 0.01, 0.1
+_LEAST_EFFECTIVE = 0.25  # of the particles' number; draws that give less do not overrule them
+_LOCAL_STEPS = 4
+_PRIOR_SHARE = 0.25  # of the draws, to find modes that the particles have lost
+_ITERATIONS = 8  # towards the normalising constant, which settles in a few where draws count at all
+
+# An exponential's kurtosis is 9. A mode with a mass m and a share f of the variance adds f² / m.
+_MOST_KURTOSIS = 10
+# A mode much narrower than the component that covers it gives 0.48 or more.
+_MOST_MISFIT = 0.3
+
+
+def refined(
+    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood
+) -> Belief:
+    """The same posterior of `record` on more particles, or `belief` itself where that will do."""
+    if prior.shares is None:
+        return belief if _is_simple(rng, belief) else _enlarged(rng, belief, prior, record)
+    members = belief.members(prior.shares)
+    hard = [each.log_evidence > -np.inf and not _is_simple(rng, each) for each in members]
+    if not any(hard):
+        return belief
+    members = [
+        _enlarged(rng, each, prior.given(index), record) if hard[index] else each.repeated(_GROWTH)
+        for index, each in enumerate(members)
+    ]
+    return Belief.of_members(members, prior.shares)
+
+
+def _is_simple(rng: np.random.Generator, belief: Belief) -> bool:
+    """Whether nothing rare sets a variance, and the moves' proposal fits well enough to mix."""
+    kept = belief.weights > 0
+    points, weights = belief.points.take(kept), belief.weights[kept]
+    with np.errstate(all="ignore"):  # an overflow is a long tail
+        mean, std = moments(points.values, weights)
+        squares = np.square((points.values - mean) / np.where(std > 0, std, 1))
+        if not (weights @ np.square(squares) < _MOST_KURTOSIS).all():
+            return False
+    mixture = Mixture.fit(rng, belief.resampled(rng, len(belief) // 2).coordinates)
+    log_density = points.log_prior + belief.log_likelihood[kept]
+    ratios = log_density - mixture.log_density(points.coordinates)
+    return bool(weights @ np.abs(ratios - weights @ ratios) < _MOST_MISFIT)
+
+
+def _enlarged(
+    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood
+) -> Belief:
+    bridge, log_weights = posterior_bridge(belief, prior, record), belief.log_weights
+    cloud = Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
+    count = len(belief)
+    for trust in _TRUST:
+        cloud, flattening = flattened(rng, cloud, log_weights, 1, count, _RESERVE)
+        # A mode that one draw has found is many copies of that draw, and has no width to fit.
+        cloud = walked(rng, cloud, bridge, 1, _LOCAL_STEPS, flattening)
+        cloud, log_proposed = _with_draws(rng, cloud, flattening, prior, bridge)
+        log_boost = np.log(cloud.boost(1, flattening))
+        ratios = log_proposed - cloud.log_target(1) - log_boost
+        log_weights = _balanced(ratios, count, trust, belief.log_evidence) - log_boost
+        if effective_size(log_weights) < _LEAST_EFFECTIVE * count:
+            log_weights = _balanced(ratios, count, 1, belief.log_evidence) - log_boost
+    cloud, flattening = flattened(rng, cloud, log_weights, 1, _GROWTH * count, _RESERVE)
+    return Belief(cloud.points, cloud.change, cloud.log_weights(1, flattening), belief.log_evidence)
+
+
+def _with_draws(
+    rng: np.random.Generator, cloud: Cloud, flattening: Flattening, prior: Prior, bridge: Bridge
+) -> tuple[Cloud, Array]:
+    """`cloud`, then importance draws; and at each, the log of the draws' number times density."""
+    count = _GROWTH * len(cloud.start)
+    far = int(_PRIOR_SHARE * count)
+    mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS)
+    drawn = bridge(np.vstack([mixture.draw(rng, count - far), prior.draw(rng, far).coordinates]))
+    cloud = Cloud.joined([cloud, drawn.take(np.isfinite(drawn.log_target(1)))])
+    near = np.log(count - far) + mixture.log_density(cloud.points.coordinates)
+    return cloud, np.logaddexp(near, np.log(far) + cloud.start)
+
+
+def _balanced(ratios: Array, particles: int, trust: float, log_evidence: float) -> Array:
+    """Log weights under the flattened posterior, for so many `particles` and the draws after them.
+
+    `ratios` are the log of the draws' number times density, over the unnormalised target. This is
+    the balance heuristic of multiple importance sampling, with each particle counted as `trust`
+    of a draw: whichever source is denser at a point decides the mass there. The particles' density
+    needs a normalising constant, which is found by iteration, as in bridge sampling.
+    """
+    counted = np.where(np.arange(len(ratios)) < particles, np.log(trust), 0)
+    log_constant = log_evidence
+    for _ in range(_ITERATIONS):
+        log_weights: Array = counted - np.logaddexp(
+            np.log(trust * particles) - log_constant, ratios
+        )
+        log_constant = float(log_sum_exp(log_weights))
+    return log_weights

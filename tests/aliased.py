@@ -1,0 +1,72 @@
+"""Oscillating signals, whose posteriors have many modes, and those posteriors on fine grids."""
+
+from functools import cache
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+import lindley as ly
+
+RANGES = {"w": (0.0, 10.0), "phase": (0.0, 1.5), "decay": (0.0, 0.04)}
+_CELLS = {1: [40_000], 2: [6000, 40], 3: [4000, 20, 8]}
+_HEAVY = 0.1
+_BINS = 50  # of the frequency, each about as wide as the gap between two aliases
+
+
+def chance(w, t, phase=0.0, decay=0.0, xp=jnp):
+    return 0.5 - 0.45 * xp.exp(-decay * t) * xp.cos(w * t + phase)
+
+
+@cache
+def oscillator(parameters):
+    """With the frequency alone, y ~ Bernoulli(0.05 + 0.9 sin²(wt / 2))."""
+    likelihood = {
+        1: lambda w, t: dist.Bernoulli(chance(w, t)),
+        2: lambda w, phase, t: dist.Bernoulli(chance(w, t, phase)),
+        3: lambda w, phase, decay, t: dist.Bernoulli(chance(w, t, phase, decay)),
+    }[parameters]
+    prior = {name: dist.Uniform(*RANGES[name]) for name in list(RANGES)[:parameters]}
+    return ly.Model(prior, {"t": ly.Real(0, 50)}, likelihood=likelihood)
+
+
+class Errors(NamedTuple):
+    sd_ratio: float  # the reported sd of the frequency over the exact one
+    misplaced: float  # the largest error in the reported mass of any bin of frequencies
+    held: float  # the least share of a heavy mode's mass that the planning belief held in any round
+
+
+def played(parameters, effort, seed, rounds=50, adaptive=True):
+    """The errors of one study of a truth from the prior."""
+    rng, names = np.random.default_rng(seed), list(RANGES)[:parameters]
+    truth = {name: rng.uniform(*RANGES[name]) for name in names}
+    axes = [
+        np.interp((np.arange(cells) + 0.5) / cells, [0, 1], RANGES[name]).astype(np.float32)
+        for name, cells in zip(names, _CELLS[parameters], strict=True)
+    ]
+    grid = dict(zip(names, np.meshgrid(*axes, indexing="ij", sparse=True), strict=True))
+    study = ly.Study(oscillator(parameters), effort=effort, seed=seed)
+    density, held = np.ones(_CELLS[parameters]), 1.0
+
+    def binned(values, weights):
+        return np.histogram(values, _BINS, RANGES["w"], weights=weights)[0]
+
+    for _ in range(rounds):
+        t = study.ask()["t"] if adaptive else rng.uniform(0, 50)
+        outcome = rng.random() < chance(t=t, xp=np, **truth)
+        study.tell({"t": t}, outcome)
+        chances = chance(t=float(t), xp=np, **grid)
+        density *= chances if outcome else 1 - chances
+        exact = density.reshape(len(density), -1).sum(axis=1) / density.sum()
+        belief = study.keeper.inference().belief()
+        masses = exact.reshape(_BINS, -1).sum(axis=1)
+        heavy = masses > _HEAVY
+        planned = binned(belief.points.values[:, 0], belief.weights)
+        held = (planned[heavy] / masses[heavy]).min(initial=held)
+    posterior = study.posterior
+    return Errors(
+        posterior.std()["w"] / np.sqrt(exact @ (axes[0] - exact @ axes[0]) ** 2),
+        np.abs(binned(posterior.particles["w"], posterior.weights) - masses).max(),
+        held,
+    )
