@@ -5,7 +5,7 @@ It is `replicate` at a small size. There, choosing strata on the host costs more
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,8 +33,24 @@ class Size:
 USUAL = Size(32, 256, 16, True)
 
 
-Features = Callable[[Array], Array]
-"""Of particles (m, p): centred columns, of which a design should explain the most variance."""
+class Table(NamedTuple):
+    """One design's likelihoods, of outcomes by particles. Each row has a scale of its own."""
+
+    logs: jax.Array
+    weights: jax.Array  # their exponentials
+    mass: jax.Array  # the sum of each row of weights
+    shares: jax.Array  # each outcome's probability
+
+    def divergence(self) -> jax.Array:
+        """The mean over outcomes, of the posterior from the particles."""
+        count = self.weights.shape[1]
+        each = (self.weights * self.logs).sum(axis=1) / self.mass - jnp.log(self.mass / count)
+        return self.shares @ each
+
+    def correction(self) -> jax.Array:
+        """The nats by which so few particles make that divergence too low."""
+        collisions = jnp.square(self.weights).sum(axis=1) / self.mass**2
+        return self.shares @ (collisions - 1 / self.weights.shape[1]) / 2
 
 
 def glimpse(
@@ -44,7 +60,6 @@ def glimpse(
     designs: Array,
     repeats: int,
     size: Size = USUAL,
-    features: Features | None = None,
 ) -> Array:
     """The merit and the correction of a `Replicate`, each of shape (repeats, designs).
 
@@ -52,32 +67,50 @@ def glimpse(
     """
     tasks = []
     for _ in range(repeats):
-        particles = draw(rng, size.particles)
-        common = key_data(rng), particles, features and features(particles)
-        tasks += [
-            (*common, padded(designs[start : start + size.designs], size.designs))
-            for start in range(0, len(designs), size.designs)
-        ]
+        particles, words = draw(rng, size.particles), key_data(rng)
+        tasks += [(words, particles, some) for some in _groups(designs, size)]
     parts = across_cores(lambda task: _figures(experiment, size, *task), tasks)
     return np.concatenate(parts, 1, dtype=float).reshape(2, repeats, -1)[:, :, : len(designs)]
 
 
+def in_groups(program: Callable[[Array], Array], designs: Array, size: Size) -> Array:
+    """What a compiled `program` gives for any number of designs, along its second axis."""
+    parts = across_cores(program, _groups(designs, size))
+    return np.concatenate(parts, 1, dtype=float)[:, : len(designs)]
+
+
+def _groups(designs: Array, size: Size) -> list[Array]:
+    starts = range(0, len(designs), size.designs)
+    return [padded(designs[start : start + size.designs], size.designs) for start in starts]
+
+
 @compiled
 def _figures(
+    experiment: Experiment, size: Size, words: jax.Array, particles: jax.Array, designs: jax.Array
+) -> Any:
+    def figures(table: Table) -> jax.Array:
+        correction = table.correction()
+        return jnp.stack([table.divergence() + correction, correction])
+
+    return over_designs(figures, experiment, size, words, particles, designs)
+
+
+def over_designs(
+    figures: Callable[[Table], jax.Array],
     experiment: Experiment,
     size: Size,
     words: jax.Array,
     particles: jax.Array,
-    features: jax.Array | None,
     designs: jax.Array,
 ) -> Any:
+    """Within a compiled program, `figures` of each design's table. Designs are the second axis."""
     count, support = len(particles), experiment.support()
 
     def one(design: jax.Array) -> jax.Array:
         if support is not None:
             outcomes, own = jnp.asarray(support), jnp.zeros(len(support))
         else:
-            pool = particles if size.stratified else particles[: size.outcomes]
+            pool = particles if size.stratified else particles[:: count // size.outcomes]
             # Without the barrier, XLA would draw the outcomes again for each use.
             outcomes = _barrier(experiment.sample(as_key(words), pool, design))
             shares = jnp.full(size.outcomes, 1 / size.outcomes, jnp.float32)
@@ -90,17 +123,10 @@ def _figures(
         logs = jnp.clip(scores.astype(jnp.float32), -40, 40)
         weights = jnp.exp(logs)
         mass = weights.sum(axis=1)
-        if support is not None:
-            shares = mass / count
-        correction = shares @ (jnp.square(weights).sum(axis=1) / mass**2 - 1 / count) / 2
-        if features is not None:
-            means = weights @ features.astype(jnp.float32) / mass[:, None]
-            return jnp.stack([shares @ jnp.square(means).sum(axis=1), correction])
-        divergences = (weights * logs).sum(axis=1) / mass - jnp.log(mass / count)
-        return jnp.stack([shares @ divergences + correction, correction])
+        return figures(Table(logs, weights, mass, shares if support is None else mass / count))
 
     if experiment.branches >= _FEWEST_TO_LOOP:
-        return jax.lax.map(one, designs).T
+        return jnp.moveaxis(jax.lax.map(one, designs), 0, 1)
     return jax.vmap(one, out_axes=1)(designs)
 
 

@@ -26,20 +26,20 @@ def track(
 ) -> Array:
     """The best point of the unit cube found near `landmarks` (the latest last), or anywhere.
 
-    `values(points, repeats)` gives each point the mean of so many noisy values. NaN stops it.
+    `values(points, repeats)` gives each point the mean of so many noisy values.
     """
     count, recent = effort.first, landmarks[-3:]
     # As a posterior shrinks, so do the steps between designs, and the peak with them.
     steps = np.abs(landmarks[:-1] - landmarks[-1]).max(axis=1)
     finest = min(steps[steps > 0].min(initial=1) / 4, 0.003)
-    anywhere = rng.uniform(-0.03, 1.03, (count // 3, landmarks.shape[1])).clip(0, 1)
+    # A Latin hypercube, since five independent points often miss one design of three.
+    order, offsets = rng.random((2, count // 3, landmarks.shape[1]))
+    anywhere = ((order.argsort(axis=0) + offsets) * (1.06 / len(order)) - 0.03).clip(0, 1)
     centres = np.concatenate([landmarks, recent, recent])
     near = around(rng, centres, count - len(anywhere) - len(recent), finest, 0.25)
     points = np.concatenate([recent, near, anywhere])
     merits = values(points, 1)
     for generation in range(1, effort.generations + 1):
-        if np.isnan(merits).any():
-            break
         parents = points[np.argsort(-merits, kind="stable")[: effort.brood // 5]]
         points = np.concatenate(
             [parents, _children(rng, parents, effort.brood - len(parents), finest)]

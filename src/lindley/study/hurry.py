@@ -1,25 +1,26 @@
 """The next designs of a study that is under way, where the next round can mend a near miss."""
 
-from functools import partial
+from contextlib import suppress
 
 import numpy as np
 
 from lindley import estimators, search
 from lindley.arrays import Array
-from lindley.estimators.glimpse import USUAL, Features, Size, glimpse
-from lindley.estimators.utility import Variance
+from lindley.estimators.glimpse import USUAL, Size, glimpse
+from lindley.estimators.glimpse_criteria import Unresolved, target_gains, utility_merits
+from lindley.model.experiment import Experiment
 from lindley.search.tracking import MAX_DIMENSION, Effort, track
 from lindley.study.exact import Exact
 from lindley.study.goal import Goal, beside
-from lindley.study.options import Options
 
 _LANDMARKS = 32
-_HARMONICS = np.arange(1, 6)
 _SMALLEST, _COSTLY, _VECTORS = (
     Size(16, 128, 8, False),
     Size(16, 128, 16, False),
     Size(32, 256, 32, False),
 )
+_TARGET_PARTICLES = 1024  # for a second try, which takes a few milliseconds
+_UTILITY_PARTICLES = 256, 2048
 
 
 def applies(goal: Goal) -> bool:
@@ -41,7 +42,9 @@ def prepare(rng: np.random.Generator, goal: Goal) -> None:
     if applies(goal) and isinstance(inference := goal.inference, Exact):
         copies = inference.model.copy_count
         if copies * inference.model.space.size <= MAX_DIMENSION:
-            _tracked(rng, inference, goal.pending, copies, Effort(16, 16, 0, 1))
+            for size in _sizes(inference, copies + len(goal.pending)):
+                with suppress(Unresolved):
+                    _tracked(rng, goal, inference, copies, size, Effort(16, 16, 0, 1))
 
 
 def hurried(rng: np.random.Generator, goal: Goal, copies: int) -> tuple[Array, int] | None:
@@ -50,25 +53,36 @@ def hurried(rng: np.random.Generator, goal: Goal, copies: int) -> tuple[Array, i
     dimension, is_first = copies * inference.model.space.size, not len(inference.told_designs)
     if not (isinstance(inference, Exact) and applies(goal)) or dimension > MAX_DIMENSION:
         return None
-    size = _size(inference, copies + len(goal.pending))
+    sizes = _sizes(inference, copies + len(goal.pending))
     # A first design gets the full search, unless many dimensions make that slow and this as good.
-    if is_first and (dimension <= 2 or copies > 1 or size is not USUAL):
+    if is_first and (dimension <= 2 or copies > 1 or sizes[0] is not USUAL):
         return None
-    return _tracked(rng, inference, goal.pending, copies, _effort(dimension, size, is_first))
+    for size in sizes:
+        effort = _effort(dimension, size, is_first, inference.options.work)
+        with suppress(Unresolved):
+            return _tracked(rng, goal, inference, copies, size, effort)
+    return None
 
 
-def _size(inference: Exact, together: int) -> Size:
-    if inference.options.work < 1:
-        return _SMALLEST
-    if inference.experiment.cost > 16:
-        return _COSTLY
+def _sizes(inference: Exact, together: int) -> list[Size]:
+    """Those to try in turn, before the full search."""
+    options = inference.options
+    if options.work < 1 and not (options.utility or options.target):
+        return [_SMALLEST]
     experiments, outputs = inference.members(together)
-    return USUAL if outputs == 1 or experiments[0].support() is not None else _VECTORS
+    strata = outputs == 1  # only a single output can be put in order
+    if options.utility:
+        return [Size(16, count, 16 if strata else 32, strata) for count in _UTILITY_PARTICLES]
+    if options.target:
+        return [_SMALLEST, Size(16, _TARGET_PARTICLES, 16 if strata else 32, strata)]
+    if inference.experiment.cost > 16:
+        return [_COSTLY]
+    return [USUAL if strata or experiments[0].support() is not None else _VECTORS]
 
 
-def _effort(dimension: int, size: Size, is_first: bool) -> Effort:
+def _effort(dimension: int, size: Size, is_first: bool, work: float) -> Effort:
     """A peak in more dimensions is thinner, and there generations count for more than repeats."""
-    if size is _SMALLEST:
+    if work < 1:
         return Effort(16, 16, 2 * dimension - 2, 1)
     if size is _COSTLY:
         return Effort(32, 16, dimension + 1, 3)
@@ -84,49 +98,56 @@ def _effort(dimension: int, size: Size, is_first: bool) -> Effort:
 
 
 def _tracked(
-    rng: np.random.Generator, inference: Exact, pending: Array, copies: int, effort: Effort
-) -> tuple[Array, int] | None:
-    model, belief, together = inference.model, inference.belief(), copies + len(pending)
-    (experiment,), space = inference.members(together).experiments, model.space
-    size, features = _size(inference, together), _features(inference.options)
-    # From this correction on, the few particles cannot rank the best designs.
-    unresolved = 0.25 if size is _VECTORS else 0.45
-    evaluations, is_sound, designs = 0, True, np.empty(0)
+    rng: np.random.Generator, goal: Goal, inference: Exact, copies: int, size: Size, effort: Effort
+) -> tuple[Array, int]:
+    """May raise `Unresolved`."""
+    model, pending, space = inference.model, goal.pending, inference.model.space
+    (experiment,) = inference.members(copies + len(pending)).experiments
 
     def values(points: Array, repeats: int) -> Array:
-        nonlocal evaluations, is_sound, designs
         if model.feasible.is_constrained:
             points[:] = model.feasible.repaired(points)
         designs = space.from_unit(points)
         whole = beside(designs, pending.ravel()) if len(pending) else designs
-        gains, corrections = glimpse(
-            rng, experiment, belief.drawn, whole, repeats, size, features
-        ).sum(axis=1)
-        evaluations += len(points)
-        is_sound &= bool(np.isfinite(gains).all())
-        gains = gains / model.cost(designs) if model.cost else gains
-        is_sound &= bool(corrections[gains.argmax()] < unresolved * repeats)
-        designs = designs[gains.argmax()]
-        return np.asarray(gains if is_sound else gains * np.nan)
+        costs = model.cost(designs) if model.cost else 1.0
+        return _merits(rng, inference, experiment, whole, costs, repeats, size)
 
     told = inference.told_designs[-_LANDMARKS:]
     landmarks = space.to_unit(told) if len(told) else rng.random((3, space.size))
     if copies > 1:
         landmarks = rng.choice(landmarks, (8, copies)).reshape(8, -1)
-    track(rng, values, landmarks, effort)
-    return (designs.reshape(copies, -1), evaluations) if is_sound else None
+    best = space.from_unit(track(rng, values, landmarks, effort)[None])
+    return best.reshape(copies, -1), effort.first + effort.generations * effort.brood
 
 
-def _features(options: Options) -> Features | None:
-    return partial(_waves, options) if options.target or options.utility else None
-
-
-def _waves(options: Options, particles: Array) -> Array:
-    """In real time, to explain a few waves over a target's ranks stands in for learning it."""
-    values = options.target.values(particles) if options.target else particles
-    if isinstance(options.utility, Variance):
-        offsets = values - values.mean(axis=0)
-        return np.asarray(offsets / (offsets.std() + 1e-300))
-    ranks = np.array([np.sort(column).searchsorted(column) for column in values.T]).T
-    waves = np.cos(ranks[:, :, None] * (np.pi / len(values) * _HARMONICS)).reshape(len(values), -1)
-    return np.asarray(waves - waves.mean(axis=0))
+def _merits(
+    rng: np.random.Generator,
+    inference: Exact,
+    experiment: Experiment,
+    designs: Array,
+    costs: Array | float,
+    repeats: int,
+    size: Size,
+) -> Array:
+    """The study's own criterion for each design, per cost. May raise `Unresolved`."""
+    belief, target, utility = (
+        inference.belief(),
+        inference.options.target,
+        inference.options.utility,
+    )
+    # Only real time comes here with a utility or a target, and it never asks for repeats.
+    if utility:
+        particles = belief.drawn(rng, size.particles)
+        merits = utility_merits(rng, experiment, particles, designs, size, utility) / costs
+    elif target:
+        points = belief.resampled(rng, size.particles)
+        merits = target_gains(rng, experiment, points, designs, size, target) / costs
+    else:
+        gains, corrections = glimpse(rng, experiment, belief.drawn, designs, repeats, size).sum(1)
+        merits = gains / costs
+        # From this correction on, the few particles cannot rank the best designs.
+        if corrections[merits.argmax()] >= (0.25 if size is _VECTORS else 0.45) * repeats:
+            raise Unresolved
+    if not np.isfinite(merits).all():  # the full search then says what is wrong with the model
+        raise Unresolved
+    return np.asarray(merits)
