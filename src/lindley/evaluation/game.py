@@ -33,6 +33,7 @@ class Game:
         self.record, self.rows = list[Observation](), np.empty((0, model.space.size))
         self._world, self._untold = World(model, truth, rng), list[Any]()
         self._keeper = Keeper(model, self.options, Store(None))
+        self._keeper.watch.doubts_bounds = False  # the truth is a draw from the fitted prior
         self._follower = options.policy and Follower(model, options.policy)
 
     def observe(self, design: Array) -> None:

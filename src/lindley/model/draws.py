@@ -8,124 +8,64 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.errors import ModelError
-from lindley.model.layout import Layout, numbers, split_column
-from lindley.model.mixture import Mixture
+from lindley.model.fitting.columns import is_whole
+from lindley.model.fitting.fit import best_fit
+from lindley.model.fitting.reading import read
+from lindley.model.fitting.support import inferred_bounds, stated_supports
+from lindley.model.layout import Layout
 from lindley.seeds import stream
-
-_FEWEST = 100
-_REACH = 6  # standard deviations within which a bound at 0 or 1 is taken to be real
 
 
 @final
 class Draws:
-    """Joint draws: a dict of arrays with a leading axis, a data frame, or an ArviZ tree.
+    """Joint draws: a dict of arrays with a leading axis, a data frame, or ArviZ's draws.
 
-    A smooth density is fitted to them. It stays positive, negative or between 0 and 1 where they
-    do, and keeps whole numbers whole.
+    A density is fitted to them, and refused if it fails to describe draws that were held out. It
+    keeps whole numbers, constant sums and the order of columns. Where no support is stated,
+    it also keeps the sign of the draws, the range from 0 to 1 and any hard edge; a posterior
+    that presses against such an inferred bound is refused.
+
+    Args:
+        draws: At least 100 of them, and 10 for each number in a draw, in the order of sampling.
+        support: Name, or an entry such as `"w[0]"`, to `(low, high)`. None is no bound.
     """
 
-    def __init__(self, draws: Any) -> None:
-        named = _checked(_named(draws))
-        whole = frozenset(name for name, each in named.items() if not (each % 1).any())
-        self.layout = Layout({name: each.shape[1:] for name, each in named.items()}, whole)
-        values = self.layout.pack(named, (len(next(iter(named.values()))),))
-        self.dimension, self.discrete = self.layout.size, np.asarray(~(values % 1).any(axis=0))
-        self._range = low, high = values.min(axis=0), values.max(axis=0)
-        self._check_spread(values)
-
-        mean, reach, smooth = values.mean(axis=0), _REACH * values.std(axis=0), ~self.discrete
-        self._share = smooth & (low >= 0) & (high <= 1) & (mean + reach > 1)
-        signed = smooth & ~self._share & (low * high >= 0) & (np.abs(mean) < reach)
-        self._sign = np.sign(mean) * signed
-        rng = stream(0, "draws")
-        # Rounding puts some draws on the bound itself. They go back among those nearest to it.
-        for bound, bounded in (0, self._share | signed), (1, self._share):
-            for column in (values[:, index] for index in np.flatnonzero(bounded)):
-                offsets = column[column != bound] - bound
-                nearest = offsets[np.abs(offsets).argmin()]
-                column[column == bound] += nearest * rng.uniform(
-                    0.01, 0.5, len(column) - len(offsets)
-                )
-        with np.errstate(all="ignore"):
-            kinds = [self._share, signed, self.discrete]
-            logs = np.log(np.abs(values))
-            free = [logs - np.log1p(-values), logs, values + rng.random(values.shape)]
-        self._density = Mixture.fit(rng, np.select(kinds, free, values), faithful=True)
-
-    def draw(self, rng: np.random.Generator, count: int) -> Array:
-        return self._density.draw(rng, count)
-
-    def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
-        with np.errstate(over="ignore"):
-            return self._bounded(coordinates), self._density.log_density(coordinates)
-
-    def values(self, coordinates: jax.Array) -> Any:
-        return self._bounded(coordinates)
-
-    def _bounded(self, free: Any) -> Any:
-        xp = free.__array_namespace__()
-        smooth = xp.where(self._sign != 0, self._sign * xp.exp(free * self._sign**2), free)
-        smooth = xp.where(self._share, 1 / (1 + xp.exp(-free * self._share)), smooth)
-        return xp.where(self.discrete, xp.clip(xp.floor(free), *self._range), smooth)
-
-    def _check_spread(self, values: Array) -> None:
-        if (constant := np.ptp(values, axis=0) == 0).any():
+    def __init__(
+        self,
+        draws: Any,
+        *,
+        support: Mapping[str, tuple[float | None, float | None]] | None = None,
+    ) -> None:
+        named = read(draws)
+        integers = frozenset(name for name, each in named.items() if is_whole(each))
+        self.layout = Layout({name: each.shape[1:] for name, each in named.items()}, integers)
+        rows = self.layout.pack(named, (len(next(iter(named.values()))),))
+        if (constant := np.ptp(rows, axis=0) == 0).any():
             raise ModelError(
                 f"All draws of '{self.layout.columns[constant.argmax()]}' are the same. Leave it "
                 "out, and make it a constant in the model's function."
             )
+        whole = [is_whole(one) for each in named.values() for one in each.reshape(len(rows), -1).T]
+        stated, rng = stated_supports(support, self.layout, rows), stream(0, "draws")
+        self._fit = best_fit(rng, self.layout.columns, rows, whole, stated)
+        self._log_allowed = np.log(self._fit.sample(rng)[1])
+        steps = self._fit.steps
+        self.discrete = np.array([x.column.levels is not None for x in steps if not x.is_derived])
+        self.dimension = len(self.discrete)
+        self.inferred_bounds = [each for step in steps for each in inferred_bounds(step)]
 
+    def draw(self, rng: np.random.Generator, count: int) -> Array:
+        drawn, again = np.empty((count, self.dimension)), np.arange(count)
+        while len(again):
+            drawn[again] = self._fit.density.draw(rng, len(again))
+            again = again[~self._fit.at(drawn[again])[1]]
+        return drawn
 
-def _named(draws: Any) -> Mapping[str, Any]:
-    if hasattr(draws, "posterior"):
-        draws = draws.posterior
-    if hasattr(draws, "data_vars"):
-        ordered = {
-            name: each.transpose("chain", "draw", ...) for name, each in draws.data_vars.items()
-        }
-        return {name: np.concatenate(each.values) for name, each in ordered.items()}
-    if hasattr(draws, "columns"):
-        return _from_columns(draws)
-    if not isinstance(draws, Mapping) or not draws:
-        raise ModelError(
-            f"Draws was given {draws!r}. Give a dict of arrays, a data frame or an ArviZ tree."
-        )
-    return draws
+    def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
+        values, allowed = self._fit.at(coordinates)
+        with np.errstate(all="ignore"):
+            log_density = self._fit.density.log_density(coordinates) - self._log_allowed
+        return values, np.where(allowed, log_density, -np.inf)
 
-
-def _from_columns(frame: Any) -> dict[str, Any]:
-    """The columns `x[0]`, `x[1]` are the entries of one array."""
-    entries: dict[str, dict[tuple[int, ...], Any]] = {}
-    for label in frame.columns:
-        name, index = split_column(str(label))
-        entries.setdefault(name, {})[index] = np.asarray(frame[label])
-
-    named = {}
-    for name, columns in entries.items():
-        shape = tuple(len(set(axis)) for axis in zip(*columns, strict=False))
-        if np.prod(shape) != len(columns):
-            raise ModelError(f"Some entries of '{name}' have no column among the draws. Add them.")
-        named[name] = np.column_stack([columns[index] for index in sorted(columns)]).reshape(
-            -1, *shape
-        )
-    return named
-
-
-def _checked(named: Mapping[str, Any]) -> dict[str, Array]:
-    arrays = {}
-    for name, value in named.items():
-        array = numbers(value)
-        if array is None or array.ndim == 0 or not np.isfinite(array).all():
-            raise ModelError(
-                f"The draws of '{name}' are not an array of finite numbers. Give one, or leave "
-                "them out."
-            )
-        arrays[name] = array
-    counts = {name: len(each) for name, each in arrays.items()}
-    needed = max(_FEWEST, 10 * sum(each[:1].size for each in arrays.values()))
-    if len(set(counts.values())) > 1 or min(counts.values()) < needed:
-        raise ModelError(
-            f"The numbers of draws are {counts}. Give the same number of each, at least {needed}, "
-            "along the first axis."
-        )
-    return arrays
+    def values(self, coordinates: jax.Array) -> Any:
+        return self._fit.at(coordinates)[0]

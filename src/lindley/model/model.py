@@ -75,6 +75,7 @@ class Model:
     ) -> None:
         self.prior, self.latent = Prior(prior), Prior(latent or {}, only_drawn=True)
         self.space, self._given_prior = DesignSpace(design), prior
+        self.inferred_bounds = prior.inferred_bounds if isinstance(prior, Draws) else []
         self.feasible = FeasibleSet(self.space, constraint)
         self.cost = None if cost is None else Cost(self.space, cost)
         self.copies: Shape = ()
@@ -110,7 +111,7 @@ class Model:
             self.refusal = self.full_likelihood.function.refusal
             if latent:
                 self.likelihood = Integrated(
-                    self.full_likelihood, Nodes(latent, self.full_likelihood)
+                    self.full_likelihood, Nodes(latent, self.full_likelihood, self.prior)
                 )
 
         self.simulator_arguments: tuple[str, ...] = ()

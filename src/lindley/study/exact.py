@@ -20,6 +20,7 @@ from lindley.model.layout import Layout
 from lindley.model.model import Model
 from lindley.model.outcomes import Mark
 from lindley.model.process import Chained, History
+from lindley.study import guards
 from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.scored import Members, Scored
@@ -91,10 +92,13 @@ class Exact(Scored):
 
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
         self.follow(record)
-        self._vetted = new, *self._after(new)
+        state, rows = self._after(new)
+        guards.vet(self.model, self.belief(), state.belief, *rows[:3], len(self._told.designs))
+        self._vetted = new, state, rows
 
     def vet_correction(self, record: Sequence[Observation], new: Observation) -> None:
-        Exact(self.model, self.experiment, self.options, None).follow(record)
+        fresh = Exact(self.model, self.experiment, self.options, None)
+        fresh.vet([], Observation.together(record))
 
     def prepare(self) -> None:
         blank = _Rows(*(np.zeros((1, *field.shape[1:])) for field in self._told))
@@ -115,6 +119,9 @@ class Exact(Scored):
 
     def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
         return self._likelihood(self._told.take(rows))
+
+    def exact_likelihood(self) -> RecordLikelihood:
+        return self.likelihood()
 
     def likelihood_of(self, record: Sequence[Observation]) -> RecordLikelihood:
         """Of a whole record, which need not have been taken in."""

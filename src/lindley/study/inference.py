@@ -97,6 +97,10 @@ class Inference(ABC):
         """How many designs a search may score within the budget, if scoring spends runs."""
         return None
 
+    def exact_likelihood(self) -> Callable[[Array], Array] | None:
+        """The record's log likelihood, if it is the user's own and not learnt."""
+        return None
+
     def prepare(self) -> None:
         """Compile what the next `tell` needs, so that only the first round pays for compiling."""
         return

@@ -17,6 +17,7 @@ from lindley.simulation.runner import run_once
 from lindley.study import allocation, planning
 from lindley.study.following import Follower
 from lindley.study.goal import Goal
+from lindley.study.guards import Watch
 from lindley.study.inference import Inference
 from lindley.study.log import Entry, Log
 from lindley.study.options import MAX_TOGETHER, Options
@@ -44,6 +45,7 @@ class Keeper:
         self._log, self._inference = Log(), planning.inference_for(model, options, store)
         self._is_prepared = False
         self._follower = options.policy and Follower(model, options.policy)
+        self.watch = Watch(model)
 
     def read(self) -> Log:
         """With whatever other processes have added."""
@@ -57,6 +59,7 @@ class Keeper:
     def inference(self) -> Inference:
         steps = self.read().steps
         self._inference.follow(steps)
+        self.watch.check(self._inference)
         return self._inference
 
     def goal(self) -> Goal:

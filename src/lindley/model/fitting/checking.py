@@ -1,0 +1,137 @@
+"""Compare draws that were held out with draws from the fit.
+
+A fit fails only if it misses by an amount that matters, on top of what chance allows. So few draws
+are not refused for their noise, nor many for a flaw that changes nothing.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg, special
+
+from lindley.arrays import Array, distinct_rows
+
+_SHARE_MISSED = 0.03  # of one column's mass, below any value
+_DIVERGENCE = 0.08  # nats, on a grid over one column or two
+_SHARE_TOO_LOOSE = 0.12  # of the fit's mass, that lies further from the draws than they do
+_CHANCE = 2.6  # Kolmogorov's statistic exceeds this with a probability of 3 in a million
+_JOINT_CHANCE = 2.0  # and this on one side with 3 in 10,000, which suits a test made only twice
+_CELL_DRAWS = 12  # expected in each cell of a grid
+_MOST_COLUMNS = 64  # that are compared in pairs
+_MOST_ROWS = 2048  # in the comparisons of whole rows
+
+
+def misfit(
+    labels: list[str], training: Array, held: Array, made: Array, worth: float
+) -> str | None:
+    """How the draws `made` by the fit differ from those `held` out, if they do.
+
+    `worth` is the number of independent draws that the held-out ones amount to.
+    """
+    ordered = np.sort(made, axis=0)
+    ranks = [_ranks(ordered, each) for each in (training, held, made)]
+    # The fit is itself only as exact as the draws from which it was made.
+    count = 1 / (1 / worth + 1 / len(made) + 1 / (3 * worth))
+    faults = itertools.chain(
+        _one_by_one(labels, held, made, count),
+        _on_grids(labels, ranks[1], ranks[2], count),
+        _jointly(labels, training, held, made, ranks, count),
+    )
+    return next(faults, None)
+
+
+def _ranks(ordered: Array, draws: Array) -> Array:
+    columns = [np.searchsorted(*pair) for pair in zip(ordered.T, draws.T, strict=True)]
+    return np.asarray((np.column_stack(columns) + 0.5) / (len(ordered) + 1))
+
+
+def _excess(first: Array, second: Array) -> float:
+    """The most by which the distribution function of `first` exceeds that of `second`."""
+    first, second = np.sort(first), np.sort(second)
+    below = [np.searchsorted(each, first, side="right") / len(each) for each in (first, second)]
+    return float((below[0] - below[1]).max())
+
+
+def _one_by_one(labels: list[str], held: Array, made: Array, count: float) -> Iterator[str]:
+    for label, real, fit in zip(labels, held.T, made.T, strict=True):
+        missed = max(_excess(real, fit), _excess(fit, real))
+        if missed > _SHARE_MISSED + _CHANCE / np.sqrt(count):
+            yield f"it misplaces {missed:.0%} of the mass of '{label}'"
+
+
+def _on_grids(labels: list[str], held: Array, made: Array, count: float) -> Iterator[str]:
+    """Hellinger's distance between the counts in cells, which is a quarter of the divergence."""
+    cells = int(min(count / _CELL_DRAWS, 144))
+    views = [(index,) for index in range(len(labels))]
+    for view in [*views, *itertools.combinations(range(min(len(labels), _MOST_COLUMNS)), 2)]:
+        side = int(cells ** (1 / len(view)))
+        if side < 2:
+            continue
+        size, places = side ** len(view), side ** np.arange(len(view))
+        real, fit = (
+            np.bincount((each[:, view] * side).astype(int) @ places, minlength=size) / len(each)
+            for each in (held, made)
+        )
+        divergence = 2 * np.square(np.sqrt(real) - np.sqrt(fit)).sum()
+        # Sparse cells make the statistic up to 1.6 times as large as its chi-squared limit.
+        if divergence > _DIVERGENCE + 1.6 * special.chdtri(size - 1, 1e-6) / (2 * count):
+            names = " and ".join(f"'{labels[index]}'" for index in view)
+            yield f"it misses the {'joint ' * (len(view) - 1)}shape of {names}"
+
+
+def _jointly(
+    labels: list[str], training: Array, held: Array, made: Array, ranks: list[Array], count: float
+) -> Iterator[str]:
+    """Whether the draws keep to thinner sets than the fit does."""
+    # A row that repeats a held-out one would make that seem nearer than a new row comes.
+    firsts = distinct_rows(np.vstack([held, training]))[0]
+    seen = (firsts[firsts >= len(held)] - len(held))[:_MOST_ROWS]
+    if len(seen) < 4 * len(labels) or not 1 < len(labels) <= _MOST_COLUMNS:
+        return
+    allowed = _SHARE_TOO_LOOSE + _JOINT_CHANCE * np.sqrt(1 / count + 2 / _MOST_ROWS)
+    rows = seen, slice(_MOST_ROWS), slice(_MOST_ROWS)
+
+    sets = [each[some] for each, some in zip((training, held, made), rows, strict=True)]
+    real, fit, involved = _tightest_relation(*sets, made[-_MOST_ROWS:])
+    if _excess(real, fit) > allowed:
+        names = ", ".join(f"'{labels[index]}'" for index in involved)
+        yield f"it misses a close relation among {names}"
+
+    known, *others = (special.ndtri(each[some]) for each, some in zip(ranks, rows, strict=True))
+    norms = np.square(known).sum(axis=1)
+    real, fit = (
+        (norms - 2 * each @ known.T).min(axis=1) + np.square(each).sum(axis=1) for each in others
+    )
+    if _excess(real.round(9), fit.round(9)) > allowed:
+        yield "the draws keep to clusters or a thin surface, and it puts mass between them"
+
+
+def _tightest_relation(
+    training: Array, held: Array, made: Array, other: Array
+) -> tuple[Array, Array, Array]:
+    """The quadratic that varies least among the draws, beside how much it varies under the fit.
+
+    Returns its sizes at `held` and at `made`, and the columns that matter most to it.
+    """
+    centre, spread = np.median(other, axis=0), other.std(axis=0) + 1e-300
+    first, second = np.triu_indices(training.shape[1] + 1)
+    if len(first) > len(training) / 2:
+        first, second = first[first == 0], second[first == 0]
+
+    def features(rows: Array) -> Array:
+        padded = np.column_stack([np.ones(len(rows)), (rows - centre) / spread])
+        # Rows of equal length keep heavy tails from deciding everything.
+        padded /= np.linalg.norm(padded, axis=1, keepdims=True)
+        return np.asarray(padded[:, first] * padded[:, second])
+
+    real, fit = (each.T @ each / len(each) for each in map(features, (training, other)))
+    # A relation that holds to within about a thousandth in both counts as kept.
+    floor = 1e-6 * np.diag(np.diag(fit) + 1e-300)
+    weights = linalg.eigh(real + floor, fit + floor, subset_by_index=[0, 0])[1][:, 0]
+    least = np.sqrt(weights @ floor @ weights)
+    parts = np.abs(weights) * np.sqrt(np.diag(fit))
+    large = parts > parts.max() / 4
+    involved = np.setdiff1d(np.append(first[large], second[large]), 0) - 1
+    sizes = [np.maximum(np.abs(features(each) @ weights), least) for each in (held, made)]
+    return sizes[0], sizes[1], involved
