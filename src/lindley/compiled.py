@@ -57,6 +57,11 @@ def as_key(data: jax.Array) -> jax.Array:
     return key
 
 
+def fixed_key() -> jax.Array:
+    """For draws whose randomness does not matter. It has the type that traced functions expect."""
+    return as_key(jax.numpy.zeros(2, np.uint32))
+
+
 def padded(rows: Array, size: int) -> Array:
     """Repeat the last row up to `size` rows, so that a program sees one shape and valid values."""
     if len(rows) == size:

@@ -20,6 +20,7 @@ from numpyro.distributions.transforms import Transform
 from numpyro.distributions.util import lazy_property
 
 from lindley.arrays import Array
+from lindley.compiled import fixed_key
 
 MAX_ENUMERATED = 256
 
@@ -206,7 +207,7 @@ def is_whole(law: Any) -> bool:
     if parts(law):
         return all(map(is_whole, parts(law)))
     if law.support is None and has_sampler(law):
-        drawn = jax.eval_shape(lambda: law.sample(jax.random.key(0)))
+        drawn = jax.eval_shape(lambda: law.sample(fixed_key()))
         return not jnp.issubdtype(drawn.dtype, jnp.floating)
     return bool(declared_support(law).is_discrete)
 

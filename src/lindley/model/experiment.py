@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.compiled import fixed_key
 from lindley.errors import LindleyError, ModelError
 from lindley.model import families
 from lindley.model.anatomy import MAX_ENUMERATED
@@ -197,7 +198,7 @@ class Repeated(Several):
         with jax.enable_x64(True):
             row = jnp.asarray(parameters[None])
             for copy in map(jnp.asarray, copies):
-                if jnp.isnan(self.single.sample(jax.random.key(0), row, copy)).any():
+                if jnp.isnan(self.single.sample(fixed_key(), row, copy)).any():
                     break
         return self.single.invalid(parameters, np.asarray(copy))
 

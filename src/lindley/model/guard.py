@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.compiled import as_key, compiled, in_chunks
+from lindley.compiled import compiled, fixed_key, in_chunks
 from lindley.errors import DesignError, LindleyError, ModelError
 from lindley.model import anatomy
 from lindley.model.arithmetic import FAULTS, fault_finder
@@ -36,7 +36,7 @@ class Guard:
             return
 
         def each_row(parameters: jax.Array, designs: jax.Array) -> Any:
-            keys = jax.random.split(as_key(jnp.zeros(2, jnp.uint32)), len(parameters))
+            keys = jax.random.split(fixed_key(), len(parameters))
             # One at a time, since a map would run the branches that the function itself skips.
             return jax.lax.map(lambda inputs: faults(*inputs), (parameters, designs, keys))
 

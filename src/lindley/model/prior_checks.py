@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import jax
 import numpy as np
 import numpyro.distributions as dist
 
 from lindley.arrays import Array
-from lindley.compiled import compiled
+from lindley.compiled import compiled, fixed_key
 from lindley.errors import ModelError
 from lindley.model import anatomy
 from lindley.model.anatomy import Measure
@@ -90,7 +89,7 @@ def check_single_precision(name: str, prior: Any, values: Callable[[], Array]) -
     def quantiles(moved: Any) -> Array:
         other = anatomy.with_arrays(prior, lambda x: np.nextafter(x, 0 * x) if x is moved else x)
         law = anatomy.in_double_precision(other)
-        draws = compiled(lambda: sample(law, jax.random.key(0), (256,)), optimised=False)()
+        draws = compiled(lambda: sample(law, fixed_key(), (256,)), optimised=False)()
         return np.asarray(np.quantile(draws, [0.16, 0.5, 0.84], axis=0))
 
     usual = quantiles(None)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.compiled import compiled
+from lindley.compiled import compiled, fixed_key
 from lindley.errors import OptionError
 from lindley.model.layout import Layout
 from lindley.model.model import Model
@@ -83,7 +83,7 @@ def _direct(model: Model, layout: Layout) -> Source:
 
 
 def _outcomes(source: Source, parameters: jax.Array, designs: jax.Array) -> Any:
-    keys = jax.random.split(jax.random.key(0), len(designs))
+    keys = jax.random.split(fixed_key(), len(designs))
     return jax.vmap(source.sample)(keys, parameters[:, None], designs)[0][:, 0]
 
 
