@@ -56,10 +56,12 @@ class Columns:
 
     def value(self, column: str, cell: Any, read: Reader, heading_unit: str | None = None) -> Any:
         """None for an outcome that is missing. Raises ValueError, with the cause."""
-        text, variable = tidied(cell), self._variables.get(split_column(column)[0])
+        variable = self._variables.get(name := split_column(column)[0])
         if isinstance(variable, Choice) and not variable.numeric:
             return _label(variable, cell)
-        unit = self.unit(column) or heading_unit
+        if type(cell) is int or (type(cell) is float and math.isfinite(cell)):
+            return _whole_if_it_is(float(cell))
+        text, unit = tidied(cell), self._units.get(name) or heading_unit
         if variable is not None:
             if not text:
                 raise ValueError("is empty. Give the setting that was used")
@@ -119,7 +121,10 @@ def _arrays(layout: Layout, values: Mapping[str, Any]) -> dict[str, Any]:
             return values.get(column_name(name, index))
         return [nested(name, shape, (*index, each)) for each in range(shape[len(index)])]
 
-    return {name: nested(name, shape, ()) for name, shape in layout.shapes.items()}
+    return {
+        name: nested(name, shape, ()) if shape else values.get(name)
+        for name, shape in layout.shapes.items()
+    }
 
 
 def _number(cell: Any, text: str, read: Reader, unit: str | None) -> float:

@@ -83,6 +83,15 @@ def observations_among(
     return kept, remarks
 
 
+def units_in(row: list[Any], place: Mapping[str, int], columns: Columns) -> dict[str, str]:
+    """The units that the row below the headings gives. There are none if it may be a result."""
+    texts = {index: text for index, text in _texts(row).items() if text.strip("-\N{EN DASH}")}
+    words = {name: index for name, index in place.items() if index in texts}
+    if not _is_prose(row, list(texts.values()), words, columns):
+        return {}
+    return {name: re.sub(r"^[(\[](.*)[)\]]$", r"\1", texts[at]) for name, at in words.items()}
+
+
 def check_is_no_total(where: str, above: list[list[Any]], last: list[Any]) -> None:
     """Refuse a row set off at the end that holds the sums or the means of the rows above it."""
     columns = [

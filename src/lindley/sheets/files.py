@@ -4,6 +4,7 @@ import csv
 import datetime
 import io
 import re
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -41,7 +42,9 @@ def grids(path: Path, data: bytes) -> list[Grid]:
     """Each tab of a workbook, or a text file under each separator that it might have."""
     if reader := READERS.get(path.suffix.lower()):
         try:
-            return [Grid(rows, tab=tab) for tab, rows in reader(data)]
+            # openpyxl warns of the features that it would drop on saving, and nothing is saved.
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                return [Grid(rows, tab=tab) for tab, rows in reader(data)]
         except Exception as error:  # the libraries raise all kinds for a damaged file
             raise SheetError(
                 f"{path} cannot be read: {error}. Save it again as CSV or xlsx."

@@ -15,6 +15,8 @@ Pairs = dict[int, Id]
 Keys = Callable[[Line], Iterable[Hashable]]
 
 _DATE = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)\b|(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = re.compile(rf"[ .-]*({'|'.join(_MONTHS)})[a-z]*[ .,-]*", re.IGNORECASE)
 _ANY = object()
 
 
@@ -80,12 +82,18 @@ def _is_same_text(a: str, b: str) -> bool:
     """A spreadsheet program spells numbers and dates in its own way when it saves."""
     with suppress(ValueError):
         return a == b or float(a) == float(b)
-    times = [re.findall(r"[1-9]\d*", _DATE.sub("", text)) for text in (a, b)]
+    times = [re.findall(r"[1-9]\d*", _DATE.sub("", _in_digits(text))) for text in (a, b)]
     return _date(a) is not None and _date(a) == _date(b) and times[0] == times[1]
 
 
 @lru_cache(maxsize=4096)
 def _date(text: str) -> tuple[int, ...] | None:
     """Equal for every way of writing one day, so the order of day and month is not guessed."""
-    match = _DATE.match(text)
+    match = _DATE.match(_in_digits(text))
     return tuple(sorted(int(part) % 100 for part in match.groups() if part)) if match else None
+
+
+def _in_digits(text: str) -> str:
+    """`31 Jan 2027` becomes `31/1/2027`, and `January 31, 2027` becomes `1/31/2027`."""
+    text = _MONTH.sub(lambda month: f"/{_MONTHS.index(month[1].lower()) + 1}/", text, count=1)
+    return re.sub(r"^/(\d+/\d+),? ", r"\1/", text)

@@ -22,9 +22,8 @@ def tidied(cell: Any) -> str:
 def decimal_marks(cells: Iterable[Any]) -> set[str]:
     """Those that the cells can only be read with."""
     marks = set()
-    for text in {
-        re.sub(r"^[<> ]+|\D+$", "", tidied(cell)) for cell in cells if isinstance(cell, str)
-    }:
+    for cell in {cell for cell in cells if isinstance(cell, str)}:
+        text = re.sub(r"^[<> ]+|\D+$", "", tidied(cell))
         readable = [mark for mark in _OTHER if _read(text, mark) is not None]
         marks |= set(readable) if len(readable) == 1 else set()
     return marks

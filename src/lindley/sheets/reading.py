@@ -4,14 +4,15 @@ import hashlib
 import logging
 import re
 from collections import Counter
-from functools import partial
+from collections.abc import Mapping
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from lindley.errors import LindleyError, SheetError
 from lindley.sheets.cells import Unusable
 from lindley.sheets.columns import Columns
-from lindley.sheets.extent import Numbered, check_is_no_total, observations_among
+from lindley.sheets.extent import Numbered, check_is_no_total, observations_among, units_in
 from lindley.sheets.files import MAX_ROWS, Grid, content, grids
 from lindley.sheets.numerals import decimal_marks, number, tidied
 from lindley.sheets.units import canonical
@@ -31,7 +32,7 @@ class Row(NamedTuple):
 class Table(NamedTuple):
     rows: list[Row]
     title: str  # all that stands above the headings
-    remarks: list[str]  # on the rows that are left out
+    remarks: list[str]  # on the rows that are not observations
     stamp: str  # it changes whenever the file is saved
 
 
@@ -49,20 +50,27 @@ def read_table(path: Path, columns: Columns, with_outcomes: bool = True) -> Tabl
     header = grid.rows[start]
     _check_quotes(path, grid, len(header))
     places = _places(header, ["id", *names])
-    _check_header(f"{path}, row {start + 1}", header, places, columns)
+    _check_names(f"{path}, row {start + 1}", places)
     place = {name: places[name][0] for name in names}
 
     below = [
         (n, row + [""] * (len(header) - len(row)))
         for n, row in enumerate(grid.rows[start + 1 :], start + 2)
     ]
-    body, remarks = observations_among(
+    units = {name: _name_and_unit(header[index])[1] for name, index in place.items()}
+    _check_units(f"{path}, row {start + 1}", units, columns)
+    remarks = []
+    if below and (given := units_in(below[0][1], place, columns)):
+        _check_units(f"{path}, row {below.pop(0)[0]}", given, columns)
+        units |= given
+        remarks.append(f"Row {start + 2} is read as the columns' units.")
+    body, left_out = observations_among(
         path, below, header, place, columns, lambda row: len(_places(row, names)) == len(names)
     )
     if len(body) > MAX_ROWS:
         raise SheetError(f"{path} has {len(body):,} rows, and the limit is {MAX_ROWS:,}. Split it.")
     _check_widths(path, grid, header, body)
-    values = _values(path, grid, header, body, place, columns)
+    values = _values(path, grid, units, body, place, columns)
     _check_last_rows(path, grid, body, values)
 
     named = {found[0] for found in places.values()}
@@ -83,13 +91,13 @@ def read_table(path: Path, columns: Columns, with_outcomes: bool = True) -> Tabl
     ]
     title = " ".join(text for row in grid.rows[:start] for cell in row if (text := _text(cell)))
     stamp = f"{path.stat().st_mtime_ns} {hashlib.sha256(data).hexdigest()}"
-    return Table(rows, title, remarks, stamp)
+    return Table(rows, title, remarks + left_out, stamp)
 
 
 def _values(
     path: Path,
     grid: Grid,
-    header: list[Any],
+    units: Mapping[str, str | None],
     body: list[Numbered],
     place: dict[str, int],
     columns: Columns,
@@ -101,11 +109,14 @@ def _values(
         name: partial(number, in_column=marks[name], in_sheet=in_sheet, usual=usual)
         for name in place
     }
-    units = {name: _name_and_unit(header[index])[1] for name, index in place.items()}
+
+    @lru_cache(maxsize=None, typed=True)  # a long sheet repeats its settings and its counts
+    def converted(name: str, cell: Any) -> Any:
+        return columns.value(name, cell, readers[name], units[name])
 
     def value(n: int, name: str, cell: Any) -> Any:
         try:
-            return columns.value(name, cell, readers[name], units[name])
+            return converted(name, cell)
         except (ValueError, LindleyError) as error:
             raise SheetError(f"{path}, row {n}, column '{name}': {str(cell)!r} {error}.") from error
 
@@ -175,7 +186,9 @@ def _check_quotes(path: Path, grid: Grid, width: int) -> None:
         )
 
     swollen = (
-        n for n, row in enumerate(grid.rows, 1) if grid.separator and any(map(holds_a_row, row))
+        n
+        for n, row in enumerate(grid.rows if grid.separator else (), 1)
+        if "\n" in "".join(row) and any(map(holds_a_row, row))
     )
     if n := next(swollen, (len(grid.rows) + 1) * grid.is_cut):
         raise SheetError(
@@ -201,16 +214,17 @@ def _name_and_unit(cell: Any) -> tuple[str, str | None]:
     return (match[1], match[2] or match[3]) if match else (tidied(cell), None)
 
 
-def _check_header(
-    where: str, header: list[Any], places: dict[str, list[int]], columns: Columns
-) -> None:
+def _check_names(where: str, places: dict[str, list[int]]) -> None:
     for name, found in places.items():
         if len(found) > 1:
             raise SheetError(
                 f"{where}: {len(found)} columns are named '{name}'. Rename all but one."
             )
-        given, unit = _name_and_unit(header[found[0]])[1], columns.unit(name)
-        if given and unit and canonical(given) != canonical(unit):
+
+
+def _check_units(where: str, units: Mapping[str, str | None], columns: Columns) -> None:
+    for name, given in units.items():
+        if given and (unit := columns.unit(name)) and canonical(given) != canonical(unit):
             raise SheetError(
                 f"{where}, column '{name}': it is in {given}, and the model's unit is {unit}. "
                 "Convert it, or correct the heading."

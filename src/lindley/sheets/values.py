@@ -14,6 +14,7 @@ from lindley.study.record import Observation
 Cells = tuple[tuple[str, float | str], ...]
 
 _WORKBOOK_PRECISION = 1e-14  # relative: a workbook keeps 15 digits of a float's 17
+_CONVERSION_PRECISION = 1e-3  # relative: converted numbers are often kept to four digits
 
 
 class Values(NamedTuple):
@@ -86,6 +87,23 @@ def resemblances(new: Sequence[Values], old: Sequence[Values]) -> dict[Values, l
     for first, second in sorted(pairs):
         found[rows[first]].append(rows[second])
     return found
+
+
+def is_converted(new: Sequence[Values], old: Sequence[Values]) -> bool:
+    """Whether each column of `new` is that of `old` in some unit, with the rows in their order."""
+    factors = dict[tuple[int, str], float]()
+    for row, earlier in zip(new, old, strict=True):
+        for part in 0, 1:
+            cells = dict(row[part])
+            for name, before in earlier[part]:
+                now = cells.get(name)
+                if isinstance(now, float) and isinstance(before, float) and now * before > 0:
+                    factor = factors.setdefault((part, name), now / before)
+                    if not math.isclose(now, factor * before, rel_tol=_CONVERSION_PRECISION):
+                        return False
+                elif now != before:
+                    return False
+    return True
 
 
 def _matrix(rows: list[Values]) -> tuple[Array, Array, Array]:

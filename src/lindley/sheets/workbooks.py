@@ -3,7 +3,6 @@
 import datetime
 import io
 import re
-import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -37,13 +36,13 @@ def _xlsx(data: bytes) -> Tabs:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         holds_stand_ins = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
     calculated = cache(lambda: sheets(values_only=True))
-    for index, sheet in enumerate(_quietly(lambda: sheets(values_only=False))):
+    for index, sheet in enumerate(sheets(values_only=False)):
         rows, formulas, count = list[list[Any]](), [], 0
-        for row in _quietly_each(sheet.iter_rows()):
+        for row in sheet.iter_rows():
             count = _checked_size(count + len(row))
             rows.append([_xlsx_cell(cell) for cell in row])
             formulas += [(cell.row - 1, cell.column - 1) for cell in row if cell.data_type == "f"]
-        results = list(_quietly_each(_quietly(calculated)[index].iter_rows())) if formulas else []
+        results = list(calculated()[index].iter_rows()) if formulas else []
         for i, j in formulas:
             result = results[i][j]
             is_absent = result.value is None and result.data_type != "str"
@@ -54,24 +53,14 @@ def _xlsx(data: bytes) -> Tabs:
         yield sheet.title, rows
 
 
-def _quietly(call: Callable[[], Any]) -> Any:
-    """openpyxl warns of the features that it would drop on saving, and Lindley does not save."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return call()
-
-
-def _quietly_each(rows: Iterator[Any]) -> Iterator[Any]:
-    return iter(lambda: _quietly(lambda: next(rows, None)), None)
-
-
 def _xlsx_cell(cell: Any) -> Any:
-    if cell.value is None:
+    if (value := cell.value) is None:
         return ""
     if cell.data_type == "e":
-        return error_cell(cell.value)
-    if isinstance(cell.value, str):  # the format spells out control codes, as in _x001B_
-        return re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), cell.value)
-    return _formatted(cell.value, cell.number_format)
+        return error_cell(value)
+    if isinstance(value, str):  # the format spells out control codes, as in _x001B_
+        return re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
+    return _formatted(value, cell.number_format)
 
 
 def _xls(data: bytes) -> Tabs:
