@@ -48,7 +48,7 @@ class LevelSets:
             return not len(columns)
         probes, tried = self._probes, set()
         wanted = self.at(probes)
-        for slopes in self._jacobians(probes[:_CANDIDATES], movable)[:, columns]:
+        for slopes in self.jacobians(probes[:_CANDIDATES], movable)[:, columns]:
             if not np.isfinite(slopes).all():
                 continue
             rank = np.linalg.matrix_rank(slopes, rtol=100 * _STEP)
@@ -86,7 +86,7 @@ class LevelSets:
             if not len(rows):
                 break
             here, before = coordinates[rows], misses[rows][:, self._solved]
-            slopes = self._jacobians(here, self.pivots, wanted[rows] - misses[rows])
+            slopes = self.jacobians(here, self.pivots, wanted[rows] - misses[rows])
             inverses, log_slopes[rows] = _inverted(slopes[:, self._solved])
             moves = np.nan_to_num((inverses @ before[:, :, None])[:, :, 0])
             lengths = np.abs(moves).max(axis=1) + 1e-300
@@ -108,11 +108,11 @@ class LevelSets:
         count, dimension = coordinates.shape
         tangents = np.tile(np.eye(dimension), (count, 1, 1))
         if len(self.pivots):
-            slopes = self._jacobians(coordinates, np.arange(dimension))[:, self._solved]
+            slopes = self.jacobians(coordinates, np.arange(dimension))[:, self._solved]
             tangents[:, self.pivots] -= _inverted(slopes[:, :, self.pivots])[0] @ slopes
         return np.nan_to_num(tangents, posinf=0, neginf=0)
 
-    def _jacobians(self, coordinates: Array, moved: Array, here: Array | None = None) -> Array:
+    def jacobians(self, coordinates: Array, moved: Array, here: Array | None = None) -> Array:
         """(n, columns, moved), by differences, since a target may be any Python function."""
         here = self.at(coordinates) if here is None else here
         steps = _STEP * np.diag(self._spread)[moved]

@@ -5,7 +5,8 @@ from typing import Any, final
 
 import numpy as np
 
-_WIDEST_ERROR = 0.4  # nats, up to which a correction for the ceiling stays within its stated error
+WIDEST_ERROR = 0.4
+"""Nats, up to which a correction for the ceiling stays within its stated error."""
 
 
 @final
@@ -42,7 +43,7 @@ class Estimate:
         """Whether the sample sets a ceiling so near that the value says little of the truth."""
         is_noted = any("near or above the ceiling" in note for note in self.notes)
         # The default estimator widens its error as it nears the ceiling; a one-sided one cannot.
-        return is_noted and (self.bias != "either" or bool(np.max(self.stderr) > _WIDEST_ERROR))
+        return is_noted and (self.bias != "either" or bool(np.max(self.stderr) > WIDEST_ERROR))
 
     def less(self, other: "Estimate") -> "Estimate":
         """The difference of two independent estimates."""

@@ -18,7 +18,7 @@ from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.errors import LindleyWarning, OptionError
 from lindley.estimators.auto import Auto
 from lindley.estimators.ceiling import RESOLVED, is_beyond_particles
-from lindley.estimators.estimate import Estimate
+from lindley.estimators.estimate import WIDEST_ERROR, Estimate
 from lindley.estimators.protocol import Estimator, Situation
 from lindley.estimators.target_importance import HOPELESS, TargetImportance, can_climb
 from lindley.model.target import Target
@@ -26,13 +26,15 @@ from lindley.model.target import Target
 _VALUES = 32  # of the target, for an estimator that is run at each
 _KEPT = 89  # values of the target, whose draws a search uses in turn
 _SEARCH_REPEATS = 13  # at the least, whenever a search scores designs
-_SHARP = 9.0  # nats in all, from which shifted neighbours miss the target by more than the noise
+_SHARP = 9.0  # nats in all, from which a difference of two estimates is least reliable
 _DOUBTFUL = 0.05  # nats of correction for bias, from which importance sampling is worth trying
+_FINE = 6.0  # nats in all, from which shifts must meet the target to many more digits
+_THIN_FROM = 0.25  # nats of distortion, from which a search tries importance sampling
 _MOST_TUNINGS = 4  # of the proposals, in one search
 
 _THIN = (
     "The posterior is so thin and curved that draws with one value of the target are inexact, so "
-    "the information about the target may be understated. Rely on .lower and .upper, or use "
+    "the design chosen may not be the best for the target. Compare a few with eig(), or use "
     "target='all'."
 )
 
@@ -77,37 +79,33 @@ class _Problem:
         self._most_resolved = RESOLVED  # the most that is known to be measured by particles
 
     def estimate(self, designs: Array) -> Estimate:
-        rng, situation, estimator = self._rng, self._situation, self._method.estimator
-        left = estimator.estimate(rng, self._each_its_own(), designs)
-        figures = np.full((4, len(designs)), np.nan)
-        tried = (left.value - left.lower > _DOUBTFUL) | (left.value > _SHARP) | self._is_thin
-        for index in np.flatnonzero(tried):
-            figures[:, index] = self._by_importance(designs[index])
-        # A wide bracket from the proposals must still beat the particles' own.
-        rival = np.where(self._is_thin, np.inf, left.value - left.lower)
-        rest = np.flatnonzero(~(figures[1] < np.maximum(rival, _DOUBTFUL)))
-        if not len(rest):
-            return _estimate(figures, ["importance"], ())
-        value, stderr, lower, upper = _figures(left)[:, rest]
-        left = replace(left, value=value, stderr=stderr, lower=lower, upper=upper)
-        if left.is_capped and self._method.is_final:
-            raise self._refusal()
-        whole = estimator.estimate(rng, situation, designs[rest])
-        particles = whole.less(left)
-        figures[:, rest], notes = _figures(particles), whole.notes
-        if self._is_thin:
-            figures[1, rest] = np.hypot(particles.stderr, left.value / 2)
-            figures[3, rest], notes = whole.upper, (*notes, _THIN)
-        is_importance = ~np.isin(np.arange(len(designs)), rest)
-        doubtful = (whole.value > _SHARP) | (whole.value - whole.lower > _DOUBTFUL)
-        for index in rest[doubtful & ~tried[rest]]:
+        rng, estimator = self._rng, self._method.estimator
+        whole = estimator.estimate(rng, self._situation, designs)
+        left = estimator.estimate(rng, self._each_its_own(0, whole.value.max() > _FINE), designs)
+        errors = self._conditioning_errors(left.value)
+        found = whole.less(left)
+        stderr = np.hypot(found.stderr, errors)
+        figures = np.array([found.value, stderr, found.lower - errors, found.upper + errors])
+        corrections = np.maximum(whole.value - whole.lower, left.value - left.lower)
+        is_doubtful = (np.maximum(corrections, errors) > _DOUBTFUL) | (whole.value > _SHARP)
+        is_closer = np.zeros(len(designs), bool)
+        for index in np.flatnonzero(is_doubtful):
             closer = self._by_importance(designs[index])
-            if closer[1] < max(figures[1, index], _DOUBTFUL):
-                figures[:, index], is_importance[index] = closer, True
-        if is_importance.all():
-            return _estimate(figures, ["importance"], ())
-        methods = [*whole.method.split(", "), *["importance"] * bool(is_importance.any())]
-        return _estimate(figures, methods, notes)
+            if closer[1] < max(stderr[index], _DOUBTFUL):
+                figures[:, index], is_closer[index] = closer, True
+            elif self._method.is_final and (left[index].is_capped or errors[index] > WIDEST_ERROR):
+                raise self._refusal()
+        methods = [] if is_closer.all() else whole.method.split(", ")
+        method = ", ".join(dict.fromkeys(methods + ["importance"] * bool(is_closer.any())))
+        value, stderr, lower, upper = figures
+        notes = () if is_closer[is_doubtful].all() else whole.notes
+        return Estimate(value, stderr, lower, upper, method, notes=notes).at_least_zero()
+
+    def _conditioning_errors(self, left: Array) -> Array:
+        """Of what is `left`: shifted draws overstate it, and repeated ones understate it."""
+        distortion = self._conditioner.distortion(self._rng, self._method.record)
+        repeated = np.log1p(2 * np.expm1(left.clip(0, 50)) * self._conditioner.repetition())
+        return np.asarray(np.minimum(distortion, left) + repeated)
 
     def difference(self, designs: Array, repeats: int) -> Array:
         """Values of the information about the target and of what is left: (2, repeats, designs)."""
@@ -148,7 +146,7 @@ class _Problem:
         draw, work = self._conditioner.given_a_draw(), self._situation.work / 4
         return replace(self._situation, draw=draw, resample=draw, work=work, is_prior=False)
 
-    def _each_its_own(self, kept: int = 0) -> Situation:
+    def _each_its_own(self, kept: int = 0, is_exact: bool = False) -> Situation:
         """Conditioning costs far more than scoring, so samples of each size may be `kept`."""
         samples: dict[int, deque[Array]] = defaultdict(lambda: deque(maxlen=kept))
         conditioner = self._conditioner
@@ -158,7 +156,7 @@ class _Problem:
             if kept and len(earlier) == kept:
                 earlier.append(rng.permutation(earlier[0]))
                 return earlier[-1]
-            earlier.append(sample := conditioner.given_a_draw()(rng, count))
+            earlier.append(sample := conditioner.given_a_draw(is_exact)(rng, count))
             return sample
 
         most = conditioner.most
@@ -179,7 +177,7 @@ class _Problem:
     @cached_property
     def _is_thin(self) -> bool:
         record = self._method.record
-        return record is not None and not self._conditioner.is_faithful(record)
+        return record is not None and self._conditioner.distortion(self._rng, record) > _THIN_FROM
 
     def _is_capped(self, design: Array, left: float) -> bool:
         """Whether a search's particles cannot measure what is `left` at a design."""
@@ -223,16 +221,6 @@ class _Problem:
             f"the other parameters that draws from the belief miss its posterior, and {cause}. "
             f"{remedy}; or narrow the prior of the other parameters."
         )
-
-
-def _figures(estimate: Estimate) -> Array:
-    return np.array([estimate.value, estimate.stderr, estimate.lower, estimate.upper])
-
-
-def _estimate(figures: Array, methods: list[str], notes: tuple[str, ...]) -> Estimate:
-    value, stderr, lower, upper = figures
-    method = ", ".join(dict.fromkeys(methods))
-    return Estimate(value, stderr, lower, upper, method, notes=notes).at_least_zero()
 
 
 def _beyond_named_estimators() -> OptionError:

@@ -23,6 +23,7 @@ from lindley.estimators.outliers import Contaminated, Outliers
 from lindley.estimators.targeted import Targeted
 from lindley.model.experiment import Experiment, Repeated
 from lindley.model.prior import Points
+from lindley.model.turned import Turned
 from lindley.study import allocation
 from lindley.study.inference import Inference
 from lindley.study.record import Observation
@@ -162,14 +163,17 @@ class Scored(Inference):
 
     def _situation(self, members: Members, belief: Belief) -> Situation:
         draw, told = self._drawing(belief), len(self.told_designs)
-        record = self.likelihood() if told else None
+        record, seed = self.likelihood() if told else None, (self.options.seed, told)
+        density = Density(self.model.prior, draw, record, seed)
+        if turned := Turned.to_suit(self.model.prior, belief.points.coordinates, belief.weights):
+            density = Density(turned, lambda *given: turned.converted(draw(*given)), record, seed)
         return Situation(
             *members,
             lambda rng, count: draw(rng, count).values,
             belief.drawn,
             self.options.work,
             self.options.utility,
-            Density(self.model.prior, draw, record, (self.options.seed, told)),
+            density,
             is_prior=not told,
         )
 
