@@ -1,16 +1,25 @@
 """Posteriors with several modes keep the mass of each, however light."""
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from scipy import stats
 
 import lindley as ly
+from lindley.arrays import Array
+from lindley.belief.particles import Belief
+from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.belief.updating import update
+from lindley.model.experiment import Experiment
+from lindley.study.strays import without_strays
+from lindley.surrogates.learned import Averaged
 from tests.aliased import oscillator, played
 
+ANY = {"d": ly.Real(0, 1)}
 MIRRORED = ly.Model(
     {"a": dist.Normal()},
-    {"d": ly.Real(0, 1)},
+    ANY,
     likelihood=lambda a: {"square": dist.Normal(a * a, 0.002), "line": dist.Normal(a, 1.0)},
 )
 
@@ -48,3 +57,27 @@ def test_looking_at_several_modes_changes_no_later_design():
         return study.observations["t"].tolist()
 
     assert designs(True) == designs(False)
+
+
+class Plateau(Experiment):
+    """Stands for a member of a surrogate: a sharp peak at 0, and some likelihood anywhere."""
+
+    level: Array
+
+    def sample(self, key, parameters, design):
+        raise NotImplementedError
+
+    def score(self, outcomes, parameters, design):
+        return jnp.log(jnp.exp(-jnp.square(parameters.T / 0.01) / 2) + self.level)
+
+
+@pytest.mark.parametrize(("least", "is_kept"), [(1.5e-5, True), (1e-7, False)])
+def test_far_mass_is_dropped_only_if_a_member_denies_it(least, is_kept):
+    """A member gives the plateau a hundred times its level as mass."""
+    prior, rng = MIRRORED.prior, np.random.default_rng(0)
+    members = Averaged.of([Plateau(np.array(level)) for level in (least, 2e-5, 3e-5)])
+    record = RecordLikelihood(members, np.zeros((1, 1)), np.zeros((1, 1)))
+    belief = update(rng, Belief.from_prior(prior, rng, 4096), prior, record.take(slice(0)), record)
+    far = np.abs(belief.points.values[:, 0]) > 0.3
+    assert belief.weights[far].sum() > 0
+    assert without_strays(rng, belief, prior, record).weights[far].any() == is_kept

@@ -74,3 +74,15 @@ def test_a_sharp_posterior_far_from_zero():
     study = ly.Study(model)
     study.tell({"d": 0.5}, 2.0)
     assert_close(study.posterior, "theta", 1e9 + np.log(2), 5e-4)
+
+
+def test_a_simulators_light_mode_is_kept():
+    """The mode at -1 has 0.17% of the mass, and without it the sd would be 0.025."""
+    model = ly.Model(
+        {"a": dist.Normal()}, ANY, simulator=lambda a, rng: rng.normal([a * a, a], [0.05, 1])
+    )
+    study = ly.Study(model, budget=6000)
+    study.tell({"d": 0.5}, [1, 3.2])
+    light = study.posterior.weights @ (study.posterior.particles["a"] < 0)
+    expected = 4096 * stats.logistic.cdf(-6.4)  # particles, whose number is nearly Poisson
+    assert 0 < 4096 * light < expected + 4 * np.sqrt(expected)

@@ -1,6 +1,6 @@
 """Weighted particles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -111,18 +111,6 @@ class Belief:
         return Belief(
             self.points.take(rows), self.log_likelihood[rows], log_weights, self.log_evidence
         )
-
-    def without_strays(self) -> "Belief":
-        """With no weight on a trace of particles that lie very far from all the rest."""
-        coordinates, weights = self.points.coordinates, self.weights
-        low, high = np.quantile(
-            coordinates, [0.01, 0.99], axis=0, weights=weights, method="inverted_cdf"
-        )
-        far = (np.abs(coordinates - (low + high) / 2) > 5 * (high - low)).any(axis=1)
-        if not 0 < weights[far].sum() < 0.003:
-            return self
-        log_weights = np.where(far, -np.inf, self.log_weights)
-        return replace(self, log_weights=log_weights - log_sum_exp(log_weights))
 
     def resampled(self, rng: np.random.Generator, count: int) -> Points:
         """Equally weighted particles in random order, stratified along the first coordinate."""

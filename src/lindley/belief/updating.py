@@ -59,7 +59,7 @@ def update(
 ) -> Belief:
     """Condition on `new` a belief that already holds `earlier`. May raise `Unreachable`."""
     if prior.shares is not None:
-        return _by_member(
+        return by_member(
             belief, prior, prior.shares, lambda b, p: update(rng, b, p, earlier, new, care)
         )
     usual = _lowest_density(belief)
@@ -83,7 +83,7 @@ def rebuild(
 ) -> Belief:
     """The posterior of a whole record, as after a refit. `guess` only shortens the way."""
     if prior.shares is not None:
-        return _by_member(guess, prior, prior.shares, lambda b, p: rebuild(rng, b, p, record))
+        return by_member(guess, prior, prior.shares, lambda b, p: rebuild(rng, b, p, record))
     widened, usual = Widened(rng, guess, prior), _lowest_density(guess)
 
     def at(points: Points) -> Cloud:
@@ -97,8 +97,7 @@ def rebuild(
         lambda coordinates: at(prior.at(coordinates)),
         len(guess),
     )
-    # Far from its runs a surrogate is vague, and one particle there would swamp the sd.
-    return Belief(cloud.points, _log_likelihood(cloud), log_weights, log_mass).without_strays()
+    return Belief(cloud.points, _log_likelihood(cloud), log_weights, log_mass)
 
 
 def fresh_draws(
@@ -134,9 +133,10 @@ def posterior_bridge(belief: Belief, prior: Prior, record: RecordLikelihood) -> 
     return bridge
 
 
-def _by_member(
+def by_member(
     belief: Belief, prior: Prior, shares: Array, step: Callable[[Belief, Prior], Belief]
 ) -> Belief:
+    """Apply `step` to each competing model that has not been ruled out."""
     members = belief.members(shares)
     for index, member in enumerate(members):
         try:

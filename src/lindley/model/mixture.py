@@ -1,5 +1,6 @@
 """A Gaussian mixture fitted to particles: a proposal that follows modes and ridges."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -60,6 +61,14 @@ class Mixture:
             np.concatenate([means, np.zeros((1, dimension))]),
             np.concatenate([factors, _WIDE_FACTOR * np.eye(dimension)[None]]),
         )
+
+    @staticmethod
+    def around(centres: Array, sample: Array, scales: Sequence[float]) -> "Mixture":
+        """At each of `centres`, a Gaussian with the spread of `sample` times each of `scales`."""
+        frame, count = _frame(sample), len(centres) * len(scales)
+        means = np.linalg.solve(frame, (centres - centres[0]).T).T.repeat(len(scales), axis=0)
+        factors = np.tile(scales, len(centres))[:, None, None] * np.eye(len(frame))
+        return Mixture(centres[0], frame, np.full(count, 1 / count), means, factors)
 
     def blended(self, other: "Mixture", share: float) -> "Mixture":
         """The components of both, with `share` of the mass on those of `other`."""

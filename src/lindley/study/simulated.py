@@ -32,6 +32,7 @@ from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.scored import Members, Scored
 from lindley.study.store import Store
+from lindley.study.strays import without_strays
 from lindley.surrogates import Ratio, Trained, neural
 
 logger = logging.getLogger("lindley")
@@ -274,9 +275,9 @@ class Simulated(Scored):
                     ]
                 )
             logger.info("Updating the posterior")
-            state = state._replace(
-                belief=rebuild(rng, state.belief, prior, self._likelihood(state))
-            )
+            record = self._likelihood(state)
+            belief = rebuild(rng, state.belief, prior, record)
+            state = state._replace(belief=without_strays(rng, belief, prior, record))
             if widened.covers(rng, state.belief):
                 break
         return state._replace(refined=state.taken, run_count=len(runs)), runs

@@ -31,6 +31,7 @@ from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.scored import Members, Scored
 from lindley.study.store import Store
+from lindley.study.strays import without_strays
 from lindley.surrogates.neural import Fit, Neural
 
 logger = logging.getLogger("lindley")
@@ -144,9 +145,9 @@ class Watched(Scored):
         *earlier, last = _looks(state)
         new = self._joined([last])
         before = self._joined(earlier) if earlier else new.take(slice(0))
-        return state._replace(
-            belief=update(rng, state.belief, self.model.prior, before, new).without_strays()
-        )
+        belief = update(rng, state.belief, self.model.prior, before, new)
+        record = self._likelihood([*earlier, last])
+        return state._replace(belief=without_strays(rng, belief, self.model.prior, record))
 
     def _learned(self, rng: np.random.Generator, state: _Snapshot, times: Array) -> Fit:
         """A surrogate of the looks at each row of `times`, given the earlier ones."""

@@ -1,6 +1,7 @@
 """A mixture density network as an experiment."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple, final
 
 import jax
@@ -117,6 +118,11 @@ class Averaged(Experiment):
     @staticmethod
     def of(members: Sequence[Experiment]) -> "Averaged":
         return Averaged(jax.tree.map(lambda *leaves: np.stack(leaves), *members))
+
+    def singly(self) -> "list[Averaged]":
+        """Each member alone, but repeated, so that it needs no compiled program of its own."""
+        count = len(jax.tree.leaves(self.stacked)[0])
+        return [jax.tree.map(itemgetter([index] * count), self) for index in range(count)]
 
     def sample(self, key: jax.Array, parameters: jax.Array, design: jax.Array) -> jax.Array:
         choosing, drawing = jax.random.split(key)
