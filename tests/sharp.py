@@ -5,6 +5,7 @@ from functools import cache
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import special, stats
 
 import lindley as ly
 
@@ -36,3 +37,10 @@ def information(rows, outputs, d, earlier=(), noise=0.0):
         return np.linalg.slogdet(covariance)[1] / 2
 
     return entropy(earlier) - entropy([*earlier, d])
+
+
+def entropy_added(means, weights, sd):
+    """By a random mean, to a normal distribution."""
+    grid, step = np.linspace(-15, 15, 3001, retstep=True)
+    density = stats.norm.pdf(grid[:, None], means, sd) @ weights
+    return special.entr(density).sum() * step - stats.norm(0, sd).entropy()

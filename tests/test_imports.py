@@ -93,6 +93,20 @@ def test_a_sheet_with_fewer_decimals(bench, name, style):
     assert bench.follow(name, "--overlaps") == TEN
 
 
+def test_a_copy_in_other_units(bench):
+    bench.imported("ten.csv", TEN)
+    converted = [(dose, round(y / 2.54, 4)) for dose, y in TEN]
+    bench.write("inches.csv", converted)
+    assert bench.follow("inches.csv", "--replaces") == converted
+
+
+@pytest.mark.parametrize("style", ["{} Jan 2027", "January {}, 2027", "{}/1/27"])
+def test_a_date_that_is_spelled_in_another_way(bench, style):
+    bench.imported("log.csv", [("2027-01-04", 1, 1), ("2027-01-05", 1, 1)], "date,dose,y")
+    rows = [(f'"{style.format(day)}"', 1, 1) for day in (4, 5, 6)]
+    assert bench.imported("log.csv", rows, "date,dose,y")["added"] == 1
+
+
 def test_an_id_column_that_is_added(bench):
     bench.imported("ten.csv", TEN)
     with_ids = [(f"r{index}", *row) for index, row in enumerate(TEN)]

@@ -250,6 +250,15 @@ def test_a_headings_unit_must_be_the_models(tmp_path, heading, unit, is_same):
             read_sheet(path, columns_in(unit))
 
 
+def test_a_row_of_units_below_the_headings(tmp_path):
+    (path := tmp_path / "sheet.csv").write_text("d,y\n[hours],mg/L\n0:30:00,2\n")
+    table = read_table(path, columns_in("h"))
+    assert [(row.design, row.outcome) for row in table.rows] == [({"d": 0.5}, 2)]
+    assert table.remarks == ["Row 2 is read as the columns' units."]
+    with pytest.raises(ly.SheetError, match=r"row 2.*the model's unit is min"):
+        read_table(path, columns_in("min"))
+
+
 @pytest.mark.parametrize(
     ("below", "outcomes", "remark"),
     [

@@ -3,6 +3,7 @@
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from scipy import stats
 
 import lindley as ly
 from tests.test_black_box import assert_close

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import lindley as ly
 from tests.models import assert_estimate
-from tests.sharp import NOISE, information, regressors, sharp_model
+from tests.sharp import NOISE, entropy_added, information, regressors, sharp_model
 
 ANY = {"d": ly.Real(0, 1)}
 
@@ -17,13 +17,6 @@ def assert_plans_well(study, exact):
     """The EIG is right at two designs, and the design chosen is within 0.1 nats of the best."""
     assert_estimate(study.eig([{"d": 0.5}, {"d": 1}]), [exact(0.5), exact(1)], 0.05)
     assert exact(study.ask()["d"]) > max(map(exact, np.linspace(0, 1, 101))) - 0.1
-
-
-def entropy_added(means, weights, sd):
-    """By a random mean, to a normal distribution."""
-    grid, step = np.linspace(-15, 15, 3001, retstep=True)
-    density = stats.norm.pdf(grid[:, None], means, sd) @ weights
-    return special.entr(density).sum() * step - stats.norm(0, sd).entropy()
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ class Conditioner:
             return 0
         count, before, after = max(self._drawn, default=(0, 0))[0], [], []
         for rank in (np.arange(_PROBED) * 2 + 1) * len(self._order) // (2 * _PROBED):
-            rows = rng.permutation(self._neighbours(rank, count))[:_PROBE_SIZE]
+            rows = rng.permutation(self._neighbours(int(rank), count))[:_PROBE_SIZE]
             shifted, is_met = self._shifted(rows, np.roll(self._scores[rows], 1, axis=0), _CLOSE)
             before.append(self._pool.take(rows[is_met]))
             after.append(shifted.take(is_met))

@@ -117,7 +117,7 @@ class LevelSets:
         here = self.at(coordinates) if here is None else here
         steps = _STEP * np.diag(self._spread)[moved]
         with np.errstate(all="ignore"):
-            return np.stack([self.at(coordinates + step) - here for step in steps], axis=2) / _STEP
+            return np.stack([(self.at(coordinates + step) - here) / _STEP for step in steps], 2)
 
 
 def _inverted(matrices: Array) -> tuple[Array, Array]:

@@ -65,9 +65,8 @@ def coarsely_rounded(runs: Runs) -> Array:
         return np.zeros(0, bool)
     noise = _noise(numbers)
     # Rounding to a grid adds a variance of a twelfth of the squared spacing.
-    return (noise > 0) & (
-        _single_precision_spacing(numbers) > (12 * _ROUNDING_SHARE) ** 0.5 * noise
-    )
+    is_coarse = _single_precision_spacing(numbers) > (12 * _ROUNDING_SHARE) ** 0.5 * noise
+    return np.asarray((noise > 0) & is_coarse)
 
 
 def check_precision(runs: Runs) -> None:

@@ -82,7 +82,9 @@ class Outliers(eqx.Module):
             outcomes = jnp.hstack([outcomes, jnp.tile(marks, (STRATA, 1))])
         scores = experiment.score(outcomes, values, design)
         own = jnp.diagonal(scores)
-        others = logsumexp(jnp.where(np.eye(*scores.shape, dtype=bool), -jnp.inf, scores), axis=1)
+        others = logsumexp(
+            jnp.where(np.eye(len(outcomes), len(values)) > 0, -jnp.inf, scores), axis=1
+        )
         everyone = jnp.logaddexp(own, others)
         # The gain's lower bound and its correction are those of `replicate`.
         gaps = jnp.minimum(everyone - others + np.log1p(-1 / particles), LARGEST_GAP)

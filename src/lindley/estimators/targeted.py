@@ -89,7 +89,7 @@ class _Problem:
         corrections = np.maximum(whole.value - whole.lower, left.value - left.lower)
         is_doubtful = (np.maximum(corrections, errors) > _DOUBTFUL) | (whole.value > _SHARP)
         is_closer = np.zeros(len(designs), bool)
-        for index in np.flatnonzero(is_doubtful):
+        for index in np.flatnonzero(is_doubtful).tolist():
             closer = self._by_importance(designs[index])
             if closer[1] < max(stderr[index], _DOUBTFUL):
                 figures[:, index], is_closer[index] = closer, True
@@ -112,7 +112,8 @@ class _Problem:
         # The difference may be small beside either term, so few repeats are each made longer.
         each = -(-_SEARCH_REPEATS // repeats)
         whole, left = (objective(designs, each * repeats) for objective in self._objectives)
-        return np.array([whole - left, left]).reshape(2, repeats, each, -1).mean(axis=2)
+        both = np.array([whole - left, left]).reshape(2, repeats, each, -1)
+        return np.asarray(both.mean(axis=2))
 
     def values(self, designs: Array, repeats: int) -> Array:
         """For a search: by particles until they fail at some design, and then by importance."""
@@ -131,9 +132,9 @@ class _Problem:
         is_worth_trying = is_cheap and (self._is_thin or whole.max() > _SHARP)
         if (is_capped or is_worth_trying) and self._trials < _MOST_TUNINGS:
             self._trials += 1
-            tuning = self._tuned(worst if is_capped else designs[rest[whole.argmax()]])
-            if tuning and tuning.can_search:
-                self._tunings.append(tuning)
+            new = self._tuned(worst if is_capped else designs[rest[whole.argmax()]])
+            if new and new.can_search:
+                self._tunings.append(new)
                 return self.values(designs, repeats)
         if is_capped:
             raise self._refusal()
@@ -192,7 +193,9 @@ class _Problem:
         if not (self._method.is_final and can_climb(self._situation)):
             return None
         levels, record = self._conditioner.level_sets, self._method.record
-        return levels and TargetImportance(self._rng, self._situation, record, levels, design)
+        if levels is None:
+            return None
+        return TargetImportance(self._rng, self._situation, record, levels, design)
 
     def _by_importance(self, design: Array) -> Array:
         """The value, its standard error and its bounds; NaN where the method fails."""

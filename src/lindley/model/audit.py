@@ -111,7 +111,7 @@ def _compare_paths(likelihood: Likelihood, probes: Probes) -> None:
             found["references"] = jax.vmap(function.reference_sum, (0, None))(particles, design)
         if rounded is not function.log_terms:
             terms = jax.vmap(rounded, (0, None, 0))(particles, design, found["outcomes"])
-            found["rounded"] = sum(terms)
+            found["rounded"] = jax.numpy.stack(terms).sum(axis=0)
         return found
 
     trials = probes.tried(trial, probes.particles(_QUICK_SETS))
@@ -167,8 +167,8 @@ def is_calibrated(experiment: Experiment, outputs: int, probes: Probes) -> bool:
     sets = int(np.clip(_MOST_PAIR_SCORES // (outputs * _PARTICLES**2), _QUICK_SETS, _SETS))
     particles = probes.particles(sets, clustered=True)
     tables = np.reshape(probes.tried(trial, particles), (-1, _PARTICLES, _PARTICLES))
-    is_valid = (tables < np.inf).all(axis=(1, 2))
-    tables, particles = tables[is_valid], particles[: len(is_valid)][is_valid]
+    is_valid = np.flatnonzero((tables < np.inf).all(axis=(1, 2)))
+    tables, particles = tables[is_valid], particles[is_valid]
     is_possible = np.isfinite(np.diagonal(tables, axis1=1, axis2=2))
     if not len(tables) or is_possible.mean() < 1 - _MOST_IMPOSSIBLE:
         return not len(tables)

@@ -225,7 +225,7 @@ def sample(law: Any, key: jax.Array, sample_shape: Shape) -> jax.Array:
         return _poisson(second, jax.random.gamma(first, law.concentration, shape) / law.rate, shape)
     has_own = anatomy.has_sampler(law) and anatomy.keeps_up(law, "sample")
     if not (has_own or law.event_shape) and (values := anatomy.finite_values(law)) is not None:
-        logs = jax.vmap(lambda value: log_density(law, jnp.full(law.shape(), value)), out_axes=-1)
+        logs: Any = jax.vmap(lambda x: log_density(law, jnp.full(law.shape(), x)), out_axes=-1)
         return jnp.asarray(values)[jax.random.categorical(key, logs(values), shape=shape)]
     return jnp.asarray(law.sample(key, sample_shape))
 

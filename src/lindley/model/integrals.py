@@ -12,6 +12,7 @@ from jax.nn import logsumexp
 from scipy import optimize, special, stats
 
 from lindley.arrays import Array
+from lindley.compiled import fixed_key
 from lindley.model.climbing import climb
 from lindley.model.likelihood import Likelihood
 from lindley.model.marginals import NumPyroMarginals
@@ -66,8 +67,7 @@ class Integrand(NamedTuple):
         function, identity = self.full.function, np.eye(len(position))
         # A partial outcome tells less than expected, and a sampled expectation is slow.
         if function.has_exact_fisher and len(self.outcome) == function.outcomes.size:
-            key = jax.random.key(0)
-            return self.full.fisher(key, self.inputs, position, self.design) + identity
+            return self.full.fisher(fixed_key(), self.inputs, position, self.design) + identity
         observed = jnp.nan_to_num(-jax.hessian(self.joint)(position))
         is_peak = jnp.isfinite(jnp.linalg.cholesky(observed - 0.05 * identity)).all()
         return jnp.where(is_peak, observed, jnp.diag(jnp.abs(observed).sum(axis=1) + 1))
@@ -97,7 +97,7 @@ class AroundModes:
 
     @property
     def cost(self) -> int:
-        return 4 * self.close.shape[0] * self.close.shape[1]
+        return int(4 * self.close.shape[0] * self.close.shape[1])
 
     def table(
         self, full: Likelihood, outcomes: jax.Array, parameters: jax.Array, design: jax.Array

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+_Shape: Any = jax.ShapeDtypeStruct  # which has no annotations
+
 Rule = Callable[[Any], Callable[..., Any] | None]
 """For an equation, a function of its inputs to take its place, or None to leave it."""
 
@@ -60,7 +62,7 @@ def _rewritten(node: Any, rule: Rule, constant: Callable[[Any], Any]) -> Any:
         return node
     consts = [constant(each) for each in getattr(node, "consts", ())]
     if not _same(consts, getattr(node, "consts", ())):
-        node = node.replace(consts=consts)
+        node = node.replace(consts=consts)  # type: ignore[no-untyped-call]
     inner: Any = getattr(node, "jaxpr", node)
     equations = [_equation(each, rule, constant) for each in inner.eqns]
     if _same(equations, inner.eqns):
@@ -71,7 +73,7 @@ def _rewritten(node: Any, rule: Rule, constant: Callable[[Any], Any]) -> Any:
 
 def _equation(equation: Any, rule: Rule, constant: Callable[[Any], Any]) -> Any:
     if replacement := rule(equation):
-        inputs = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
+        inputs = [_Shape(x.aval.shape, x.aval.dtype) for x in equation.invars]
         (call,) = jax.make_jaxpr(jax.jit(replacement))(*inputs).eqns
         return call.replace(invars=equation.invars, outvars=equation.outvars)
     params = {name: _rewritten(each, rule, constant) for name, each in equation.params.items()}
@@ -119,8 +121,7 @@ def _callback_in_double_precision(equation: Any) -> Callable[..., Any] | None:
     def replacement(*arguments: jax.Array) -> list[jax.Array]:
         cast = jax.lax.bitcast_convert_type
         shapes = [
-            jax.ShapeDtypeStruct((*aval.shape, 2), np.uint32) if is_wide(aval) else aval
-            for aval in results
+            _Shape((*aval.shape, 2), np.uint32) if is_wide(aval) else aval for aval in results
         ]
         words = [cast(each, jnp.uint32) if is_wide(each) else each for each in arguments]
         method = equation.params["vmap_method"] or "sequential"

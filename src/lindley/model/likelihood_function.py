@@ -92,7 +92,8 @@ class LikelihoodFunction:
     def drop_closed_forms(self) -> None:
         """Use the distributions' own methods from now on. It must come before any other use."""
         self.laws = [each._replace(family=None, count_limits=None) for each in self.laws]
-        self.is_normal, self.count_limits = False, None
+        self.is_normal = False
+        self.count_limits: Array | None = None
 
     @property
     def has_exact_fisher(self) -> bool:

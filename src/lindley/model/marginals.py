@@ -117,8 +117,8 @@ class NumPyroMarginals:
             self._free = Layout({each.name: each.free_shape for each in self._entries})
             self.dimension = self._free.size
             self._raw = compiled(Frozen.of(self._raw_draws, np.zeros(2, np.uint32)))
-            raw, *facts = self._raw(key_data(stream(0, "prior pilot")))
-            self._intervals = self._checked_intervals(raw[:_PILOT], *facts, only_drawn)
+            raw, valid, bounds = self._raw(key_data(stream(0, "prior pilot")))
+            self._intervals = self._checked_intervals(raw[:_PILOT], valid, bounds, only_drawn)
             self.at = Frozen.of(self._at, np.zeros(self.dimension))
         self._evaluate = compiled(jax.vmap(self.at))
         self.pilot = self._coordinates(raw[:_PILOT])
@@ -134,7 +134,7 @@ class NumPyroMarginals:
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
         chunks = [self._raw(key_data(rng))[0] for _ in range(math.ceil(count / _CHUNK))]
-        return self._coordinates(np.concatenate(chunks)[:count])
+        return np.asarray(self._coordinates(np.concatenate(chunks)[:count]))
 
     def evaluate(self, coordinates: Array) -> tuple[Array, Array]:
         values, log_prior = in_chunks(self._evaluate, widened(_CHUNK // 4), coordinates)

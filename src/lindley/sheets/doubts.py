@@ -6,7 +6,7 @@ from typing import NamedTuple
 from lindley.sheets.comparison import Comparison
 from lindley.sheets.history import PLAN_ID, TOLD, Line, Sheet
 from lindley.sheets.matching import Pairs, date_in, dated_column, keeps_other_cells
-from lindley.sheets.values import is_rounded_alike
+from lindley.sheets.values import is_converted, is_rounded_alike
 
 
 class Doubt(Exception):
@@ -142,10 +142,14 @@ def _among_unannounced(
         matches |= seen.alike(rows, old)
 
     # Yes and no repeat by chance. A whole sheet of varied readings does not, whatever its ids,
-    # dates or age.
+    # dates, age or units.
     if len(matches) < len(old) <= len(rows) and len({line.values.outcome for line in old}) > 2:
         whole = seen.alike(rows, old, is_strict=False)
-        return whole if len(whole) == len(old) else matches
+        if len(whole) == len(old):
+            return whole
+        first = list(rows)[: len(old)]
+        if is_converted([rows[index].values for index in first], [line.values for line in old]):
+            return {index: line.id for index, line in zip(first, old, strict=True)}
     return matches
 
 

@@ -146,7 +146,7 @@ class Watched(Scored):
         new = self._joined([last])
         before = self._joined(earlier) if earlier else new.take(slice(0))
         belief = update(rng, state.belief, self.model.prior, before, new)
-        record = self._likelihood([*earlier, last])
+        record = self._joined([*earlier, last])
         return state._replace(belief=without_strays(rng, belief, self.model.prior, record))
 
     def _learned(self, rng: np.random.Generator, state: _Snapshot, times: Array) -> Fit:

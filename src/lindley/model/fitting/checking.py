@@ -90,10 +90,11 @@ def _jointly(
     if len(seen) < 4 * len(labels) or not 1 < len(labels) <= _MOST_COLUMNS:
         return
     allowed = _SHARE_TOO_LOOSE + _JOINT_CHANCE * np.sqrt(1 / count + 2 / _MOST_ROWS)
-    rows = seen, slice(_MOST_ROWS), slice(_MOST_ROWS)
+    rows: list[Array | slice] = [seen, slice(_MOST_ROWS), slice(_MOST_ROWS)]
 
-    sets = [each[some] for each, some in zip((training, held, made), rows, strict=True)]
-    real, fit, involved = _tightest_relation(*sets, made[-_MOST_ROWS:])
+    real, fit, involved = _tightest_relation(
+        training[seen], held[:_MOST_ROWS], made[:_MOST_ROWS], made[-_MOST_ROWS:]
+    )
     if _excess(real, fit) > allowed:
         names = ", ".join(f"'{labels[index]}'" for index in involved)
         yield f"it misses a close relation among {names}"
