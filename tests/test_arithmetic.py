@@ -18,6 +18,8 @@ GAINS = jnp.array([0.5, 1.0, 2.0])
     [
         (lambda c, k: c * 10**-k, ly.Integer(0, 3), r"negative power.*10\.0\*\*-k"),
         (lambda c, k: c * 2**k, ly.Integer(64, 70), "too large"),
+        (lambda c, k: c * (1 + 2**k / 1e19), ly.Integer(62, 63), "too large"),
+        (lambda c, k: c * (jnp.array([600, 900])[k] > 500), ly.Integer(0, 2), "beyond its end"),
         (lambda c, k: c * k**5 / 1e20, ly.Integer(1, 10_000), "too large"),
         (lambda c, k: c * GAINS[k], ly.Integer(1, 3), "k=3.* beyond its end"),
         (lambda c, k: c * GAINS[k + jnp.arange(2)], ly.Integer(0, 2), "k=2.* beyond its end"),

@@ -110,7 +110,11 @@ def eventually(condition, seconds=60):
 
 @pytest.mark.skipif(os.name != "posix", reason="It sends signals")
 @pytest.mark.parametrize("kind", ["program", "threads", "workers"])
-def test_an_interrupt_ends_whatever_hangs(tmp_path, kind):
+def test_an_interrupt_ends_whatever_hangs(tmp_path, kind, request):
+    # A shell starts its background jobs with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def hang(theta):
         (tmp_path / str(os.getpid())).touch()
         time.sleep(600)

@@ -147,7 +147,8 @@ def test_designs_beyond_the_space():
         study.tell({"time": -1}, 30)
     with pytest.raises(ly.DesignError, match="no runs"):
         study.eig({"time": 6})
-    assert study.tell({"time": 6}, 40) == 1
+    with pytest.warns(ly.LindleyWarning, match="design-out-of-range"):
+        assert study.tell({"time": 6}, 40) == 1
     assert study.eig({"time": 6}).value > 0.1
 
 

@@ -59,20 +59,25 @@ def _wrong_whole_number(equation: Any, variant: bool) -> Callable[..., Any] | No
     name, dtype = equation.primitive.name, _whole_type(equation)
     bind = partial(equation.primitive.bind, **equation.params)
 
+    def saturated(result: jax.Array, true: jax.Array) -> jax.Array:
+        # The copies must differ by about the true size, which the function may next divide by.
+        most = np.iinfo(dtype).max
+        other = jnp.where(true < 0, -most, most).astype(dtype) * variant
+        return jnp.where(jnp.abs(true) >= most + 1.0, other, result)
+
     def overflowing(*inputs: jax.Array) -> Any:
         params = {
             key: None if key in ("out_dtype", "preferred_element_type") else value
             for key, value in equation.params.items()
         }
         true = equation.primitive.bind(*(each.astype(float) for each in inputs), **params)
-        return _spoiled(bind(*inputs), jnp.abs(true) >= np.iinfo(dtype).max + 1.0, variant)
+        return saturated(bind(*inputs), true)
 
     def exponent(bits: jax.Array, places: jax.Array) -> Any:
         return _spoiled(bind(bits, places), (bits < 0) | (bits >= 2**_POWER_BITS), variant)
 
     def shifted(number: jax.Array, places: jax.Array) -> Any:
-        is_lost = jnp.abs(number * 2.0**places) >= np.iinfo(dtype).max + 1.0
-        return _spoiled(bind(number, places), is_lost, variant)
+        return saturated(bind(number, places), number * 2.0**places)
 
     if dtype is None:
         return None
@@ -92,7 +97,7 @@ def _spoiled(result: jax.Array, is_wrong: Any, variant: bool) -> jax.Array:
     if jnp.issubdtype(result.dtype, jnp.floating):
         other = (jnp.abs(jnp.nan_to_num(result)) + 1) * (1300 if variant else -700)
     elif jnp.issubdtype(result.dtype, jnp.integer) or result.dtype == bool:
-        other = jnp.full_like(result, 101 * variant)
+        other = ((2 * jnp.abs(result) + 101) * variant).astype(result.dtype)
     else:
         return result
     return jnp.where(is_wrong, other, result)

@@ -10,6 +10,10 @@ from lindley.search.sampling import around
 
 MAX_DIMENSION = 24
 
+_FINEST = 0.003  # of the steps from a landmark, until the designs themselves lie closer
+_CLOSER = 16  # times the finest step, which reaches past the last few designs of a bisection
+_FLAT = 1e-6  # merits that differ by less than this differ by rounding
+
 
 class Effort(NamedTuple):
     first: int  # points in the first look
@@ -31,7 +35,7 @@ def track(
     count, recent = effort.first, landmarks[-3:]
     # As a posterior shrinks, so do the steps between designs, and the peak with them.
     steps = np.abs(landmarks[:-1] - landmarks[-1]).max(axis=1)
-    finest = min(steps[steps > 0].min(initial=1) / 4, 0.003)
+    finest = min(steps[steps > 0].min(initial=1) / 4, _FINEST)
     # A Latin hypercube, since five independent points often miss one design of three.
     order, offsets = rng.random((2, count // 3, landmarks.shape[1]))
     anywhere = ((order.argsort(axis=0) + offsets) * (1.06 / len(order)) - 0.03).clip(0, 1)
@@ -39,6 +43,11 @@ def track(
     near = around(rng, centres, count - len(anywhere) - len(recent), finest, 0.25)
     points = np.concatenate([recent, near, anywhere])
     merits = values(points, 1)
+    if finest < _FINEST and np.ptp(np.sort(merits)[: -effort.brood // 5]) < _FLAT:
+        # The peak is so narrow that too few points lie on it to be parents.
+        closer = around(rng, recent, count, finest, _CLOSER * finest)
+        merits = np.append(merits, values(closer, 1))
+        points = np.concatenate([points, closer])
     for generation in range(1, effort.generations + 1):
         parents = points[np.argsort(-merits, kind="stable")[: effort.brood // 5]]
         points = np.concatenate(
