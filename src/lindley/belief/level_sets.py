@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from lindley.arrays import Array
 from lindley.belief.density import Density
@@ -53,7 +53,8 @@ class LevelSets:
                 continue
             rank = np.linalg.matrix_rank(slopes, rtol=100 * _STEP)
             solved, pivots = (
-                np.sort(linalg.qr(each, pivoting=True)[2][:rank]) for each in (slopes.T, slopes)
+                np.sort(scipy.linalg.qr(each, pivoting=True)[2][:rank])
+                for each in (slopes.T, slopes)
             )
             if not rank or pivots.tobytes() in tried:
                 continue

@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import linalg
+import scipy
 
 from lindley.arrays import Array
 from lindley.belief.density import Density, Outline
@@ -240,7 +240,7 @@ class _LevelProposal(LaplaceProposal):
         factors = self._modes(rng, joint.outcomes, starts[:, None], design, own).factors
         factors, choices = factors[:, movable][:, :, movable], []
         for factor in factors[:8]:
-            triangle, order = linalg.qr(factor.T, mode="r", pivoting=True)
+            triangle, order = scipy.linalg.qr(factor.T, mode="r", pivoting=True)
             is_involved = np.square(factor).sum(axis=1)[order] > _PINNED
             choices.append(order[is_involved & (np.diag(triangle) ** 2 < _PINNED)])
         nats = np.log(np.diagonal(factors, axis1=1, axis2=2)).sum(axis=1)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.nn import logsumexp
-from scipy import optimize, special, stats
+from scipy import special
 
 from lindley.arrays import Array
 from lindley.compiled import fixed_key
@@ -165,7 +166,7 @@ class Grid:
         else:
             width = 1 + (_WIDE - 1) * 2 / size  # more dimensions leave fewer nodes for the tails
             scores = width * special.ndtri(_even_shares(self.cost, size))
-            log_volumes = -stats.norm.logpdf(scores, 0, width).sum(axis=1) - np.log(self.cost)
+            log_volumes = -scipy.stats.norm.logpdf(scores, 0, width).sum(axis=1) - np.log(self.cost)
         tails = np.abs(
             np.quantile(self.latents.drawn, special.ndtr([-_TAIL_SCORE, _TAIL_SCORE]), 0)
         )
@@ -216,11 +217,13 @@ def _stretch(tail: float) -> float:
     def shortfall(rate: float) -> float:
         return float(np.sinh(rate * _TAIL_SCORE) / rate - tail)
 
-    return float(optimize.brentq(shortfall, slowest, 50)) if shortfall(slowest) < 0 else slowest
+    return (
+        float(scipy.optimize.brentq(shortfall, slowest, 50)) if shortfall(slowest) < 0 else slowest
+    )
 
 
 def _even_shares(count: int, size: int) -> Array:
-    return np.asarray(stats.qmc.Sobol(size, seed=stream(0, "nodes")).random(count))
+    return np.asarray(scipy.stats.qmc.Sobol(size, seed=stream(0, "nodes")).random(count))
 
 
 def _paired_nodes(count: int, size: int) -> Array:

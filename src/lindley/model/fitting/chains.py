@@ -1,7 +1,7 @@
 """How much draws from Markov chains, or from resampling, repeat one another."""
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from lindley.arrays import Array, distinct_rows
 
@@ -33,7 +33,7 @@ def repetition(rows: Array) -> float:
 
 
 def _ranks(rows: Array) -> Array:
-    return np.asarray(stats.rankdata(rows, axis=0))
+    return np.asarray(scipy.stats.rankdata(rows, axis=0))
 
 
 def _distance(ranks: Array, lag: int) -> Array:

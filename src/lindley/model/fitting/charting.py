@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from lindley.arrays import Array
 from lindley.model.fitting.chart import Limits, Reading, Step, Term
@@ -188,7 +189,7 @@ def _derived(straight: Step, known: _Known, regressors: Regressors) -> Step | No
         bounds = limits if each is link else Limits(0, 1 if each.has_high else np.inf)
         target = each.free(column.draws, bounds.low, bounds.high)[0]
         # The rounding of a column that has far outliers may well exceed its usual draws.
-        tolerance = min(share * target.std(), _LOOSEST * (stats.iqr(target) or target.std()))
+        tolerance = min(share * target.std(), _LOOSEST * (scipy.stats.iqr(target) or target.std()))
         formula = regressors.exact_in(known.linear, target, tolerance) if each is link else None
         if formula := formula or regressors.exact(target, tolerance):
             if each is link and column.levels is None:
@@ -259,7 +260,7 @@ def _order(columns: list[Column]) -> list[int]:
     stride = -(-len(columns[0].draws) // _ORDERING_ROWS)
     draws = np.array([each.smooth[::stride] for each in columns])
     sizes = np.abs(draws - np.median(draws, axis=1, keepdims=True))
-    ranks, size_ranks = stats.rankdata([draws, sizes], axis=2) / draws.shape[1] - 0.5
+    ranks, size_ranks = scipy.stats.rankdata([draws, sizes], axis=2) / draws.shape[1] - 0.5
     driving = np.abs(12 * ranks @ size_ranks.T / draws.shape[1])
     np.fill_diagonal(driving, 0)
     is_driver = driving.max(axis=1) > max(0.1, 4 / np.sqrt(draws.shape[1]))

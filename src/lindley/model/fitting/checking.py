@@ -8,7 +8,8 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import linalg, special
+import scipy
+from scipy import special
 
 from lindley.arrays import Array, distinct_rows
 
@@ -129,7 +130,7 @@ def _tightest_relation(
     real, fit = (each.T @ each / len(each) for each in map(features, (training, other)))
     # A relation that holds to within about a thousandth in both counts as kept.
     floor = 1e-6 * np.diag(np.diag(fit) + 1e-300)
-    weights = linalg.eigh(real + floor, fit + floor, subset_by_index=[0, 0])[1][:, 0]
+    weights = scipy.linalg.eigh(real + floor, fit + floor, subset_by_index=[0, 0])[1][:, 0]
     least = np.sqrt(weights @ floor @ weights)
     parts = np.abs(weights) * np.sqrt(np.diag(fit))
     large = parts > parts.max() / 4

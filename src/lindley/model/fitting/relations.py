@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from lindley.arrays import Array
 
@@ -82,7 +82,7 @@ class Regressors:
         few, always, scaled = target[self._rows], self._few(self._always), list[Pair]()
         single = [pair for pair in self._optional if pair[0] == 0] + self._always[1:]
         # A term with heavy tails would give absurd scales a little beyond the draws.
-        single = [pair for pair in single if stats.kurtosis(self._searched[pair[1]]) < _HEAVY]
+        single = [pair for pair in single if scipy.stats.kurtosis(self._searched[pair[1]]) < _HEAVY]
         scales = _Selection(self._few(self._always[:1]), self._few(single))
 
         def rescaled(features: Array, weights: Array) -> tuple[list[Pair], Array]:
