@@ -133,6 +133,11 @@ class Study:
 
     def tell_all(self, observations: Iterable[tuple[Any, ...]]) -> list[Id]:
         """Many `(design, outcome)` or `(design, outcome, id)` in one round: all or none."""
+        if isinstance(observations, str | os.PathLike):
+            raise OptionError(
+                "tell_all() takes (design, outcome) pairs, not a file. To import a sheet, run "
+                "`lindley tell FOLDER --sheet FILE`."
+            )
         told: list[Told] = []
         for each in observations:
             if not isinstance(each, tuple | list) or len(each) not in (2, 3):
