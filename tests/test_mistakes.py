@@ -133,3 +133,8 @@ def test_wrapped_distributions_and_masked_values():
         ly.Study(model).tell({"time": 0}, [0, 1])
     with pytest.raises(ly.OutcomeError, match="not finite"):
         ly.Study(model).tell({"time": 0}, np.ma.array([1, 1], mask=[0, 1]))
+
+
+def test_a_file_given_to_tell_all_is_pointed_to_the_command():
+    with pytest.raises(ly.OptionError, match="lindley tell FOLDER --sheet"):
+        ly.Study(ly.problems.death()).tell_all("results.csv")
