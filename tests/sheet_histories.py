@@ -389,8 +389,11 @@ class Laboratory:
             for now, before in zip(coarse(each.values), coarse(values), strict=True)
         )
         source = str(document.imported_as)
-        right = [["--replaces", source], *[["--overlaps", source]] * (not is_corrected)]
-        shown = [option for option in right if option in offered]
+        right = [
+            ["--replaces", source],
+            *[["--overlaps", source, "--rounded"]] * (not is_corrected),
+        ]
+        shown = [option for option in (*right, right[-1][:2]) if option in offered]
         self.counts["refusals that showed the right reading"] += bool(shown)
         return self.rng.choice(shown or right)
 

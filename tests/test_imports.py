@@ -93,6 +93,28 @@ def test_a_sheet_with_fewer_decimals(bench, name, style):
     assert bench.follow(name, "--overlaps") == TEN
 
 
+def test_a_new_result_that_rounds_to_an_old_one_is_not_taken_for_it(bench):
+    bench.imported("monday.csv", [(1, 2), (2, 4), (3, 9)])
+    bench.write("tuesday.csv", [(1, 2.2), (2, 4), (3, 9)])
+    refusal = bench.tell("tuesday.csv", "--overlaps", bench.folder / "monday.csv")
+    added = {each["options"][-1]: each["added"] for each in refusal["readings"]}
+    assert (added["--rounded"], added["--no-rounded"]) == (0, 1)
+    options = "--overlaps", bench.folder / "monday.csv", "--no-rounded"
+    assert [bench.tell("tuesday.csv", *options)["added"] for _ in range(2)] == [1, 0]
+    assert bench.record == [(1, 2), (1, 2.2), (2, 4), (3, 9)]
+
+
+def test_results_that_are_deleted_from_a_sheet_are_named_until_they_are_retracted(bench):
+    bench.imported("log.csv", [("a", 1, 7), ("b", 1, 8), ("c", 1, 9)], "id,dose,y")
+    (remark,) = bench.imported("log.csv", [("a", 1, 7), ("c", 1, 9)], "id,dose,y")["remarks"]
+    assert "['b']" in remark
+    (remark,) = bench.imported("log.csv", [("a", 1, 7), ("c", 1, "")], "id,dose,y")["remarks"]
+    assert "['b', 'c']" in remark
+    for id in "bc":
+        bench("retract", id)
+    assert (bench.tell("log.csv")["remarks"], bench.record) == ([], [(1, 7)])
+
+
 def test_a_copy_in_other_units(bench):
     bench.imported("ten.csv", TEN)
     converted = [(dose, round(y / 2.54, 4)) for dose, y in TEN]

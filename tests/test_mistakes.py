@@ -138,3 +138,15 @@ def test_wrapped_distributions_and_masked_values():
 def test_a_file_given_to_tell_all_is_pointed_to_the_command():
     with pytest.raises(ly.OptionError, match="lindley tell FOLDER --sheet"):
         ly.Study(ly.problems.death()).tell_all("results.csv")
+
+
+@pytest.mark.parametrize(
+    "means", [jnp.ones, jnp.arange, lambda n: jnp.ones(5)[:n], lambda n: jnp.array(range(n))]
+)
+def test_a_size_that_depends_on_the_design_is_pointed_to_a_mask(means):
+    with pytest.raises(ly.ModelError, match="with a mask"):
+        ly.Model(
+            {"a": dist.Normal()},
+            {"n": ly.Integer(1, 5)},
+            likelihood=lambda a, n: dist.Normal(a * means(n)),
+        )

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import lindley as ly
 from lindley.arrays import Array
@@ -81,3 +81,49 @@ def test_far_mass_is_dropped_only_if_a_member_denies_it(least, is_kept):
     far = np.abs(belief.points.values[:, 0]) > 0.3
     assert belief.weights[far].sum() > 0
     assert without_strays(rng, belief, prior, record).weights[far].any() == is_kept
+
+
+def heavy_tailed(a):
+    return dist.StudentT(4.0, a, 0.05)
+
+
+def with_outliers(a):
+    laws = dist.Normal(jnp.array([a, 0.0]), jnp.array([0.1, 10.0]))
+    return dist.MixtureSameFamily(dist.Categorical(jnp.array([0.95, 0.05])), laws)
+
+
+def student_density(y, a):
+    return stats.t.pdf(y, 4, a, 0.05)
+
+
+def mixture_density(y, a):
+    return 0.95 * stats.norm.pdf(y, a, 0.1) + 0.05 * stats.norm.pdf(y, 0, 10)
+
+
+@pytest.mark.parametrize("effort", ["realtime", "standard"])
+@pytest.mark.parametrize(
+    ("law", "density", "centre", "count"),
+    [
+        (heavy_tailed, student_density, 7, 3),
+        (heavy_tailed, student_density, -25, 14),
+        (with_outliers, mixture_density, 8, 5),
+    ],
+)
+def test_a_mode_that_rises_far_out_in_the_priors_tail(effort, law, density, centre, count):
+    """Another parameter is measured well meanwhile, so that no draw from the prior would fit."""
+    model = ly.Model(
+        {"a": dist.Normal(), "b": dist.Normal()},
+        ANY,
+        likelihood=lambda a, b: {"y": law(a), "z": dist.Normal(b, 0.001)},
+    )
+    study, grid = ly.Study(model, effort=effort), np.linspace(-30, 30, 120_001)
+    log_density = stats.norm.logpdf(grid)
+    for y in centre + np.random.default_rng(0).normal(0, 0.03, count):
+        study.tell({"d": 0}, {"y": y, "z": 0.5})
+        log_density += np.log(density(y, grid))
+        weights = special.softmax(log_density)
+        mean = weights @ grid
+        sd = np.sqrt(weights @ (grid - mean) ** 2)
+        assert study.posterior.mean()["a"] == pytest.approx(mean, abs=0.1 * sd)
+        assert study.posterior.std()["a"] == pytest.approx(sd, rel=0.1)
+    assert grid[weights.argmax()] == pytest.approx(centre, abs=0.1)

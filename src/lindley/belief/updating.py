@@ -79,11 +79,15 @@ def update(
 
 
 def rebuild(
-    rng: np.random.Generator, guess: Belief, prior: Prior, record: RecordLikelihood
+    rng: np.random.Generator,
+    guess: Belief,
+    prior: Prior,
+    record: RecordLikelihood,
+    care: Care = CAREFUL,
 ) -> Belief:
     """The posterior of a whole record, as after a refit. `guess` only shortens the way."""
     if prior.shares is not None:
-        return by_member(guess, prior, prior.shares, lambda b, p: rebuild(rng, b, p, record))
+        return by_member(guess, prior, prior.shares, lambda b, p: rebuild(rng, b, p, record, care))
     widened, usual = Widened(rng, guess, prior), _lowest_density(guess)
 
     def at(points: Points) -> Cloud:
@@ -96,6 +100,7 @@ def rebuild(
         even_log_weights(len(guess)),
         lambda coordinates: at(prior.at(coordinates)),
         len(guess),
+        care,
     )
     return Belief(cloud.points, _log_likelihood(cloud), log_weights, log_mass)
 

@@ -97,6 +97,7 @@ def tell(
     amend: Flag = False,
     replaces: Names = None,
     overlaps: Names = None,
+    rounded: Annotated[bool | None, Parameter(show_default=False)] = None,
     json: Flag = False,
 ) -> None:
     """Record a result, as in `time=1.3 y=41`, or a sheet of them.
@@ -120,7 +121,11 @@ def tell(
         that are gone are retracted.
     overlaps
         The rows that the sheet shares with this earlier one are the same, and the others are new.
+    rounded
+        With --overlaps: whether rows that differ only by rounding are the same too.
     """
+    if rounded is not None and not overlaps:
+        raise OptionError("--rounded and --no-rounded say how to read --overlaps. Give that too.")
     if sheet is None and (amend or replaces or overlaps):
         raise OptionError("That option says how to read a sheet. Give --sheet, or leave it out.")
     if sum(map(bool, [new or again, amend, replaces or overlaps])) > 1:
@@ -133,7 +138,7 @@ def tell(
     elif values or id:
         raise OptionError("Give either --sheet or name=value words, not both.")
     else:
-        flags = {"new": new, "again": again, "amend": amend}
+        flags = {"new": new, "again": again, "amend": amend, "rounded": rounded}
         _run("importing.tell_sheet", json, folder, sheet, flags, replaces or [], overlaps or [])
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lindley.cli.folder import Folder
 from lindley.cli.showing import add_posterior
@@ -26,11 +27,11 @@ def tell_sheet(
     answer: Answer,
     folder: Folder,
     path: Path,
-    flags: dict[str, bool],
+    flags: dict[str, Any],
     replaces: Sequence[str],
     overlaps: Sequence[str],
 ) -> None:
-    """`flags` holds `new`, `again` and `amend`, as a `Reading` takes them."""
+    """`flags` holds `new`, `again`, `amend` and `rounded`, as a `Reading` takes them."""
     keeper, table = folder.study.keeper, read_table(path, folder.columns)
     if all(row.outcome is None for row in table.rows):
         raise SheetError(
@@ -107,7 +108,12 @@ def _ended(log: Log, table: Table, effect: Effect, added: list[Observation]) -> 
 
 def _describe(answer: Answer, table: Table, effect: Effect, log: Log) -> None:
     lines = effect.sheet.lines
-    blank = len(lines) - len(effect.sheet.results)
+    blank, remarks = len(lines) - len(effect.sheet.results), list(table.remarks)
+    if deleted := [id for id in effect.sheet.deleted if id in log.told]:
+        remarks.append(
+            f"Results that are gone from this file still count: {len(deleted):,}, with ids such as "
+            f"{deleted[:10]}. To withdraw one, run `lindley retract FOLDER ID`."
+        )
     answer.add(
         f"New observations stored: {len(effect.added):,}.",
         ids=[line.id for line in effect.sheet.results],
@@ -116,7 +122,7 @@ def _describe(answer: Answer, table: Table, effect: Effect, log: Log) -> None:
         retracted=len(effect.retracted),
         known=len(effect.known),
         blank=blank,
-        remarks=table.remarks,
+        remarks=remarks,
     )
     withdrawn = sum(lines[index].id not in log.told for index in effect.known)
     for title, count in (
@@ -132,4 +138,4 @@ def _describe(answer: Answer, table: Table, effect: Effect, log: Log) -> None:
     if any(lines[index].id not in fresh for index in effect.known):
         option = "--again" if effect.sheet.is_declared_new else "--new"
         answer.add(f"If every row of this file is in truth a new experiment, add {option}.")
-    answer.add(*table.remarks, "")
+    answer.add(*remarks, "")

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Mapping
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,7 @@ from lindley.model.corrected import Corrected
 from lindley.model.draws import Draws
 from lindley.model.layout import Layout
 from lindley.model.marginals import Marginals, NumPyroMarginals, SciPyMarginal
+from lindley.seeds import stream
 
 
 class Points(NamedTuple):
@@ -109,6 +110,13 @@ class Prior:
             if np.isnan(values).any():
                 raise ModelError(f"The prior of '{name}' gives NaN. Check its arguments.")
         return points
+
+    @cached_property
+    def outline(self) -> tuple[Array, Array]:
+        """The median of each coordinate, and a spread that is a Gaussian's standard deviation."""
+        draws = self.draw(stream(0, "prior outline"), 1024).coordinates
+        low, middle, high = np.quantile(draws, [0.023, 0.5, 0.977], axis=0)
+        return middle, (high - low) / 4
 
     def quantiles(self, shares: Array) -> Array | None:
         """The values at points (n, dimension) of the unit cube, if NumPyro can invert the prior."""

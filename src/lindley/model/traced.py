@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -25,6 +26,8 @@ from lindley.model.space import DesignSpace
 from lindley.model.variables import Choice
 
 MAX_BRANCHES = 256
+# JAX has no class of error for a size that is traced.
+_SIZES = re.compile(r"static_argnums|must be static|jnp\.(arange|linspace)")
 
 Built = TypeVar("Built")
 
@@ -157,6 +160,13 @@ class TracedFunction:
             return (
                 f"The {self.role} uses a Python `if`, `max` or `while` on a parameter or a design "
                 f"variable. Use jax.numpy (jnp.where, jnp.maximum), or {other_way}."
+            )
+        if isinstance(error, jax.errors.TracerIntegerConversionError) or _SIZES.search(str(error)):
+            return (
+                f"The {self.role} takes a length, a slice, a loop's count or a list's index from a "
+                "parameter or a design variable, and JAX needs those to be fixed. Use the largest "
+                "size with a mask, as in dist.Normal(mean, sd).expand([10]).mask(jnp.arange(10) < "
+                f"n); loop with jax.lax.fori_loop; index jnp.asarray(values); or {other_way}."
             )
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             return (

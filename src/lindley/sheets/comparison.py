@@ -85,7 +85,13 @@ class Comparison:
                 taken.add(pairs.setdefault(index, id))
         return pairs
 
-    def alike(self, new: Mapping[int, Line], old: Iterable[Line], is_strict: bool = True) -> Pairs:
+    def alike(
+        self,
+        new: Mapping[int, Line],
+        old: Iterable[Line],
+        is_strict: bool = True,
+        may_be_rounded: bool = True,
+    ) -> Pairs:
         """Pair equal rows, and then those that are equal but for rounding, blanks or corrections.
 
         If `is_strict`, rows with different labels or dates are not paired.
@@ -101,13 +107,12 @@ class Comparison:
         old = [line for line in old if line.id not in taken]
         if not (rest and old):
             return pairs
-        return pairs | paired(
-            rest,
-            old,
-            lambda line: self._resemblances.get(line.values, ()),
-            lambda line: self._versions[line.id],
-            is_strict,
-        )
+
+        def resembled(line: Line) -> list[Values]:
+            found = self._resemblances.get(line.values, [])
+            return found if may_be_rounded else list(filter(line.values.agrees_with, found))
+
+        return pairs | paired(rest, old, resembled, lambda x: self._versions[x.id], is_strict)
 
     def verdict(self, index: int, id: Id | None) -> Verdict:
         values, log = self.lines[index].values, self.log

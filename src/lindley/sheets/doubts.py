@@ -32,6 +32,15 @@ def contradiction(seen: Comparison, conflicts: Pairs) -> Doubt:
     )
 
 
+def rounding(seen: Comparison, matches: Pairs, sheets: Sequence[Sheet]) -> Doubt:
+    index, id = min(matches.items())
+    return Doubt(
+        f"Row {seen.table.rows[index].number} may be a new result, or observation {id!r} with "
+        f"other rounding, which is {seen.log.versions[id][-1]}. Such rows: {len(matches):,}.",
+        sheets,
+    )
+
+
 def check_labels_are_ids(seen: Comparison) -> None:
     """Equal labels beside other dates or notes in every row may be subjects, seen again."""
     own = seen.own.by_id if seen.own else {}

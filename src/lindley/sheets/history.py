@@ -47,6 +47,7 @@ class Sheet:
     since: int = 0  # the length of the log when its overlap with other sheets was last settled
     fresh: list[Id] = field(default_factory=list)  # stored from the file as it was at `stamp`
     is_declared_new: bool = False
+    deleted: list[Id] = field(default_factory=list)  # results that it has lost, which still count
 
     @cached_property
     def by_id(self) -> dict[Id, Line]:

@@ -26,6 +26,7 @@ class Reading(NamedTuple):
     amend: bool = False  # a row with a known id corrects that observation
     replaces: Sequence[Sheet] = ()  # it is a corrected version of these
     overlaps: Sequence[Sheet] = ()  # the rows that it shares with these are the same, the rest new
+    rounded: bool | None = None  # whether it shares those too that differ only by rounding
 
 
 class Effect(NamedTuple):
@@ -43,7 +44,8 @@ def effect_of(seen: Comparison, reading: Reading) -> Effect:
     if reading.new or reading.again:
         return _applied(seen, reading, _kept_though_new(seen, reading.again), [])
     if reading.replaces or reading.overlaps:
-        return _applied(seen, reading, *reconciled(seen, reading.replaces, reading.overlaps))
+        found = reconciled(seen, reading.replaces, reading.overlaps, reading.rounded)
+        return _applied(seen, reading, *found)
     effect = _applied(seen, reading, seen.certain, [])
     if not reading.amend:
         doubts.check_labels_are_ids(seen)
@@ -125,11 +127,15 @@ def _identified(seen: Comparison, pairs: Pairs) -> list[Line]:
 def _remembered(seen: Comparison, reading: Reading, lines: list[Line], added: list[int]) -> Sheet:
     own, table = seen.own, seen.table
     since, is_new = seen.log.length, reading.new or reading.again
-    fresh = [lines[index].id for index in added]
+    fresh, deleted = [lines[index].id for index in added], []
     if own and any(line.id in own.by_id for line in lines):
         named = [sheet.name for sheet in (*reading.replaces, *reading.overlaps)]
         since = since if is_new or named == [own.name] else own.since
         fresh = [*own.fresh, *fresh] if own.stamp == table.stamp else fresh
+        if not (is_new or reading.overlaps):  # either says that the earlier rows stand
+            held = {line.id for line in lines if line.values.outcome}
+            earlier = [*own.deleted, *(line.id for line in own.results)]
+            deleted = [id for id in earlier if id not in held and id in seen.log.told]
         is_new |= own.is_declared_new
     return Sheet(
         "",
@@ -139,4 +145,5 @@ def _remembered(seen: Comparison, reading: Reading, lines: list[Line], added: li
         since=since,
         fresh=fresh,
         is_declared_new=is_new,
+        deleted=deleted,
     )

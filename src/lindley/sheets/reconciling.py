@@ -3,17 +3,19 @@
 from collections.abc import Hashable, Iterable, Sequence
 
 from lindley.sheets.comparison import Comparison, Verdict
+from lindley.sheets.doubts import rounding
 from lindley.sheets.history import TOLD, Line, Sheet
 from lindley.sheets.matching import Pairs, paired
 from lindley.study.record import Id
 
 
 def reconciled(
-    seen: Comparison, replaces: Sequence[Sheet], overlaps: Sequence[Sheet]
+    seen: Comparison, replaces: Sequence[Sheet], overlaps: Sequence[Sheet], rounded: bool | None
 ) -> tuple[Pairs, list[Id]]:
     """The pairs, found in order of their sureness, and the observations that are now gone.
 
-    However equal rows are paired, the record ends up with the same designs and outcomes.
+    However equal rows are paired, the record ends up with the same designs and outcomes. Raises
+    `Doubt` if it matters whether the rows of `overlaps` were `rounded`, and that is not stated.
     """
     log, pairs, taken = seen.log, Pairs(), set[Id]()
     sheets = [*replaces, *overlaps]
@@ -50,7 +52,12 @@ def reconciled(
     take({i: id for i, id in sure.items() if id in replaced and seen.lines[i].label})
 
     told = [line for line in named.values() if line.id in log.told_at]
-    take(seen.alike(rest(), free(told)))
+    take(seen.alike(rest(), free(told), may_be_rounded=False))
+    take(seen.alike(rest(), free(x for x in told if x.id in replaced)))
+    if rounded is not False and (copies := seen.alike(rest(), free(told))):
+        if rounded is None:
+            raise rounding(seen, copies, overlaps)
+        take(copies)
     take(seen.alike(rest(), free(x for x in told if x.id in replaced), is_strict=False))
     take(paired(rest(), free(withdrawable.values()), _design, _design, is_strict=False))
 

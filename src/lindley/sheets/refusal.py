@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from lindley.errors import SheetError
 from lindley.sheets.comparison import Comparison
 from lindley.sheets.doubts import Doubt
 from lindley.sheets.history import TOLD, Sheet
-from lindley.sheets.identity import Reading, effect_of
+from lindley.sheets.identity import Effect, Reading, effect_of
 
 _SHEETS_SHOWN = 3  # with their readings; any others are only named
 
@@ -26,9 +25,8 @@ class AmbiguousSheet(SheetError):
 def refusal(path: Path, seen: Comparison, doubt: Doubt) -> AmbiguousSheet:
     """Each reading is tried, so that none is offered that would be refused in its turn."""
     readings: list[dict[str, Any]] = []
-    for meaning, reading in _candidates(seen, doubt):
-        with suppress(Doubt):
-            effect = effect_of(seen, reading)
+    for candidate in _candidates(seen, doubt):
+        for meaning, reading, effect in _tried(seen, *candidate):
             counts = {
                 "added": len(effect.added),
                 "amended": len(effect.amended),
@@ -55,6 +53,18 @@ def refusal(path: Path, seen: Comparison, doubt: Doubt) -> AmbiguousSheet:
     return AmbiguousSheet("\n".join(lines), readings)
 
 
+def _tried(
+    seen: Comparison, meaning: str, reading: Reading
+) -> Iterator[tuple[str, Reading, Effect]]:
+    """A reading that turns on whether rows were rounded becomes two."""
+    try:
+        yield meaning, reading, effect_of(seen, reading)
+    except Doubt:
+        if reading.overlaps and reading.rounded is None:
+            for rounded, words in (True, "some with other rounding"), (False, "digit for digit"):
+                yield from _tried(seen, f"{meaning} ({words})", reading._replace(rounded=rounded))
+
+
 def _candidates(seen: Comparison, doubt: Doubt) -> Iterator[tuple[str, Reading]]:
     own = seen.own
     yield "it is the same sheet as before, perhaps filled in further or extended", Reading()
@@ -64,10 +74,7 @@ def _candidates(seen: Comparison, doubt: Doubt) -> Iterator[tuple[str, Reading]]
         yield "what was added to this file since is all new", Reading(overlaps=[own])
     for sheet in doubt.sheets[:_SHEETS_SHOWN]:
         name = _described(sheet, own)
-        yield (
-            f"it repeats rows of {name}, and its other rows are new",
-            Reading(overlaps=[sheet]),
-        )
+        yield f"it is new but for rows that it repeats from {name}", Reading(overlaps=[sheet])
         yield f"it is a corrected version of {name}", Reading(replaces=[sheet])
     if len(doubt.sheets) > 1:
         yield "it gathers rows of several earlier sheets", Reading(overlaps=doubt.sheets)
@@ -88,4 +95,5 @@ def _options(reading: Reading) -> list[str]:
         *(f"--{flag}" for flag in ("new", "again", "amend") if getattr(reading, flag)),
         *(word for sheet in reading.replaces for word in ("--replaces", sheet.name)),
         *(word for sheet in reading.overlaps for word in ("--overlaps", sheet.name)),
+        *{True: ["--rounded"], False: ["--no-rounded"], None: []}[reading.rounded],
     ]

@@ -32,6 +32,12 @@ class Values(NamedTuple):
             _holds(self.design, earlier.design) and _holds(self.outcome, earlier.outcome)
         )
 
+    def agrees_with(self, other: "Values") -> bool:
+        """Whether every cell that is filled in both is the same."""
+        theirs = dict(other.outcome)
+        shared = tuple(cell for cell in self.outcome if cell[0] in theirs)
+        return _holds(other.design, self.design) and _holds(other.outcome, shared)
+
     def equals(self, other: "Values") -> bool:
         return len(self.outcome) == len(other.outcome) and self.completes(other)
 

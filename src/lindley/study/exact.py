@@ -7,6 +7,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.belief.moves import BRISK, WATCHFUL
+from lindley.belief.outposts import with_far_modes
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.refining import refined
@@ -114,7 +115,10 @@ class Exact(Scored):
         state = self._state
         if self._read is None or self._read[0] is not state:
             rng = self._stream("refine", state.taken)
-            self._read = state, refined(rng, state.belief, self.model.prior, self.likelihood())
+            prior, record, belief = self.model.prior, self.likelihood(), state.belief
+            if record.parts():
+                belief = with_far_modes(rng, belief, prior, record, self._care.reserve)
+            self._read = state, refined(rng, belief, prior, record)
         return self._read[1]
 
     def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
@@ -192,6 +196,12 @@ class Exact(Scored):
                 if observation.owners[done - first] is observation.owners[stop - 1 - first]:
                     raise _impossible(observation.owners[done - first]) from None
                 largest = (stop - done) // 2
+        # The search scores the whole record, so it waits for that to grow by a share.
+        growth = np.log(2 if self._care is BRISK else 1.125)
+        if np.log1p(first) // growth < np.log1p(done) // growth:
+            rng, record = self._stream("far modes", state.taken), self._likelihood(rows)
+            found = with_far_modes(rng, state.belief, self.model.prior, record, self._care.reserve)
+            state = state._replace(belief=found)
         return state._replace(taken=state.taken + 1), rows
 
     def _stepped(self, state: _Snapshot, rows: _Rows, done: int) -> _Snapshot:
