@@ -311,3 +311,15 @@ def test_no_other_command_writes_over_a_users_file(bench, name, monkeypatch):
         answer = bench("new") if name == "model.py" else bench("train", "--horizon", 2)
     assert "exists" in answer["error"]
     assert path.read_text() == "mine"
+
+
+def test_a_tab_with_other_headings_is_named(bench):
+    book = openpyxl.Workbook()
+    for tab, heading in ("Monday", "dose"), ("Tuesday", "amount"):
+        sheet = book.create_sheet(tab)
+        sheet.append([heading, "y", "z"])
+        sheet.append([1, 2, 3])
+    book.save(bench.folder / "week.xlsx")
+    answer = bench.tell("week.xlsx")
+    assert answer["added"] == 1
+    assert "The tabs ['Tuesday'] do not name" in answer["remarks"][0]

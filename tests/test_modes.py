@@ -127,3 +127,44 @@ def test_a_mode_that_rises_far_out_in_the_priors_tail(effort, law, density, cent
         assert study.posterior.mean()["a"] == pytest.approx(mean, abs=0.1 * sd)
         assert study.posterior.std()["a"] == pytest.approx(sd, rel=0.1)
     assert grid[weights.argmax()] == pytest.approx(centre, abs=0.1)
+
+
+def resonance(width):
+    def likelihood(line, background, f):
+        return dist.Normal(background + jnp.exp(-0.5 * ((f - line) / width) ** 2), 0.1)
+
+    prior = {"line": dist.Uniform(0.0, 1000.0), "background": dist.Normal(0.0, 0.05)}
+    return ly.Model(prior, {"f": ly.Real(0, 1000)}, likelihood=likelihood)
+
+
+@pytest.mark.parametrize(
+    ("width", "effort"), [(0.1, "standard"), (0.005, "standard"), (0.05, "realtime")]
+)
+def test_a_narrow_resonance_between_the_particles(width, effort):
+    """The background is integrated out exactly, as a covariance that the readings share."""
+    told = np.array([(100, 0.03), (431.7, 0.95), (431.7 + width, 0.55)])
+    grid, model = 431.7 + width * np.linspace(-8, 8, 4001), resonance(width)
+    for seed in range(2):
+        study = ly.Study(model, effort=effort, seed=seed)
+        study.tell({"f": 100}, 0.03)
+        for count in 2, 3:
+            f, y = told[:count].T
+            study.tell({"f": f[-1]}, y[-1])
+            residuals = y - np.exp(-0.5 * ((f - grid[:, None]) / width) ** 2)
+            noise = stats.multivariate_normal(cov=0.1**2 * np.eye(count) + 0.05**2)
+            weights = special.softmax(noise.logpdf(residuals))
+            mean = weights @ grid
+            sd = np.sqrt(weights @ (grid - mean) ** 2)
+            # The rest of the scan holds almost no mass, but it lies about 300 away.
+            elsewhere = noise.pdf(y) * 1000 / np.trapezoid(noise.pdf(residuals), grid)
+            sd = np.sqrt(sd**2 + elsewhere * 300**2)
+            assert study.posterior.mean()["line"] == pytest.approx(mean, abs=0.1 * sd)
+            assert study.posterior.std()["line"] == pytest.approx(sd, rel=0.1)
+
+
+def test_readings_that_agree_in_the_priors_tail_are_not_all_taken_for_outliers():
+    model = ly.Model({"a": dist.Normal()}, ANY, likelihood=lambda a: dist.Normal(a, 0.02))
+    study, readings = ly.Study(model, outliers=0.05), np.random.default_rng(0).normal(4.5, 0.02, 12)
+    study.tell_all([({"d": 0}, y) for y in readings])
+    assert study.posterior.mean()["a"] == pytest.approx(readings.mean(), abs=0.001)
+    assert study.posterior.std()["a"] == pytest.approx(0.02 / 12**0.5, rel=0.1)

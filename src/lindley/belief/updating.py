@@ -14,6 +14,7 @@ from lindley.model.mixture import Mixture
 from lindley.model.prior import Points, Prior
 
 _ENOUGH_SURVIVORS = 200
+_NEEDLE_HEIGHT = 10  # in units of the spread of the scores on the plateau around it
 _ORDINARY = 0.01  # of the largest weight; a lighter particle stands for a remote tail
 _RESCUE_BATCH, _RESCUE_BATCHES = 2**16, 32
 
@@ -23,10 +24,15 @@ class Widened:
 
     _PRIOR_SHARE = 0.1
 
-    def __init__(self, rng: np.random.Generator, belief: Belief, prior: Prior) -> None:
-        coordinates = belief.resampled(rng, len(belief)).coordinates
+    def __init__(
+        self, rng: np.random.Generator, belief: Belief, prior: Prior, modes: Array | None = None
+    ) -> None:
+        """`modes` holds coordinates of points in further places, which get half of the mass."""
+        near = Mixture.fit(rng, belief.resampled(rng, len(belief)).coordinates)
+        if modes is not None:
+            near = near.blended(Mixture.fit(rng, modes), 0.5)
         # Less in more dimensions, so that the share of draws within the belief holds steady.
-        self._near = Mixture.fit(rng, coordinates).blurred(1 + prior.dimension**-0.5)
+        self._near = near.blurred(1 + prior.dimension**-0.5)
         self._prior = prior
         # Further out than the prior or the belief ever goes, a simulator may well break down.
         reached = np.append(prior.draw(rng, 4096).log_prior, belief.resampled(rng, 4096).log_prior)
@@ -73,7 +79,9 @@ def update(
     cloud = Cloud(belief.points, start, _scored(new, belief.points, usual))
     log_weights = belief.log_weights
     if np.isfinite(cloud.change + log_weights).sum() < _ENOUGH_SURVIVORS:
-        cloud, log_weights = _survivors(rng, belief, prior, new, bridge)
+        cloud, log_weights = _survivors(rng, belief, cloud, prior, new, bridge, -np.inf)
+    elif care.reserve and (level := _foot_of_needles(cloud.change)) is not None:
+        cloud, log_weights = _survivors(rng, belief, cloud, prior, new, bridge, level)
     cloud, log_weights, log_mass = temper(rng, cloud, log_weights, bridge, len(belief), care)
     return Belief(cloud.points, _log_likelihood(cloud), log_weights, belief.log_evidence + log_mass)
 
@@ -84,11 +92,15 @@ def rebuild(
     prior: Prior,
     record: RecordLikelihood,
     care: Care = CAREFUL,
+    modes: Array | None = None,
 ) -> Belief:
-    """The posterior of a whole record, as after a refit. `guess` only shortens the way."""
+    """The posterior of a whole record, as after a refit.
+
+    `guess` only shortens the way, as do the coordinates of any points in `modes` that it lacks.
+    """
     if prior.shares is not None:
         return by_member(guess, prior, prior.shares, lambda b, p: rebuild(rng, b, p, record, care))
-    widened, usual = Widened(rng, guess, prior), _lowest_density(guess)
+    widened, usual = Widened(rng, guess, prior, modes), _lowest_density(guess)
 
     def at(points: Points) -> Cloud:
         start = widened.log_density(points)
@@ -155,21 +167,39 @@ def by_member(
     return Belief.of_members(members, shares)
 
 
+def _foot_of_needles(scores: Array) -> float | None:
+    """A level above a plateau of the scores that only a few particles pass, if there is one.
+
+    Tempering finds no slope on a plateau, so it would know only the needles that those few hit.
+    """
+    low, middle, top = np.quantile(np.maximum(scores, -1e300), [0.1, 0.5, 1])
+    level = float(middle + top) / 2
+    is_plateau = top - middle > _NEEDLE_HEIGHT * max(middle - low, 0.5)
+    return level if is_plateau and (scores > level).sum() < _ENOUGH_SURVIVORS / 8 else None
+
+
 def _survivors(
-    rng: np.random.Generator, belief: Belief, prior: Prior, new: RecordLikelihood, bridge: Bridge
+    rng: np.random.Generator,
+    belief: Belief,
+    cloud: Cloud,
+    prior: Prior,
+    new: RecordLikelihood,
+    bridge: Bridge,
+    level: float,
 ) -> tuple[Cloud, Array]:
-    """Importance draws that the new outcome allows, when it rules out nearly every particle."""
+    """`cloud`, with importance draws in place of the few particles that score above `level`."""
     widened, found = Widened(rng, belief, prior), []
     for _ in range(_RESCUE_BATCHES):
         points = widened.draw(rng, _RESCUE_BATCH)
-        found.append(points.coordinates[np.isfinite(_scored(new, points, np.inf))])
+        found.append(points.coordinates[_scored(new, points, np.inf) > level])
         if sum(map(len, found)) >= _ENOUGH_SURVIVORS:
             break
-    # One particle is always added, with no weight, so that the cloud is never empty.
-    cloud = bridge(np.concatenate([belief.points.coordinates[:1], *found]))
-    log_weights = cloud.start - widened.log_density(cloud.points) - belief.log_evidence
-    log_weights[0] = -np.inf
-    return cloud, log_weights - np.log(len(found) * _RESCUE_BATCH)
+    if not any(map(len, found)):
+        return cloud, belief.log_weights
+    drawn, rest = bridge(np.concatenate(found)), cloud.change <= level
+    log_weights = drawn.start - widened.log_density(drawn.points) - belief.log_evidence
+    log_weights -= np.log(len(found) * _RESCUE_BATCH)
+    return Cloud.joined([cloud.take(rest), drawn]), np.append(belief.log_weights[rest], log_weights)
 
 
 def _scored(record: RecordLikelihood, points: Points, usual: float) -> Array:

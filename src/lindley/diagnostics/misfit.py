@@ -100,7 +100,9 @@ def predictive_findings(
     return [
         Finding(
             "surprising-outcome",
-            f"{fault}, and the prior's range. outliers=0.05 limits the harm of stray values.",
+            f"{fault}, and the prior's range. If values may be stray, outliers= limits their harm. "
+            "If they are right, and only about a millionth of the prior or less explains them, "
+            "narrow the prior to that region.",
         )
     ]
 

@@ -171,7 +171,8 @@ class TracedFunction:
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             return (
                 f"The {self.role} hands a parameter or a design variable to NumPy, SciPy or math. "
-                f"Write it with jax.numpy (jnp.exp for np.exp), or {other_way}."
+                f"Write it with jax.numpy (jnp.exp for np.exp, jnp.asarray(table)[n] for table[n]), "
+                f"or {other_way}."
             )
         remedy = "Correct it and try again."
         if any(

@@ -46,7 +46,7 @@ def read_sheet(path: Path, columns: Columns, with_outcomes: bool = True) -> list
 
 def read_table(path: Path, columns: Columns, with_outcomes: bool = True) -> Table:
     names = columns.designs.columns + columns.outcomes.columns * with_outcomes
-    grid, start = _table(path, data := content(path), names)
+    grid, start, remarks = _table(path, data := content(path), names)
     header = grid.rows[start]
     _check_quotes(path, grid, len(header))
     places = _places(header, ["id", *names])
@@ -59,7 +59,6 @@ def read_table(path: Path, columns: Columns, with_outcomes: bool = True) -> Tabl
     ]
     units = {name: _name_and_unit(header[index])[1] for name, index in place.items()}
     _check_units(f"{path}, row {start + 1}", units, columns)
-    remarks = []
     if below and (given := units_in(below[0][1], place, columns)):
         _check_units(f"{path}, row {below.pop(0)[0]}", given, columns)
         units |= given
@@ -154,11 +153,12 @@ def _check_last_rows(
             check_is_no_total(f"{path}, row {n},", above, last)
 
 
-def _table(path: Path, data: bytes, names: list[str]) -> tuple[Grid, int]:
-    """The grid and the row that name most of the model's columns."""
+def _table(path: Path, data: bytes, names: list[str]) -> tuple[Grid, int, list[str]]:
+    """The grid and the row that name most of the model's columns, and remarks on other tabs."""
+    readings = grids(path, data)
     candidates = [
         (len(_places(row, names)), grid, index)
-        for grid in grids(path, data)
+        for grid in readings
         for index, row in enumerate(grid.rows[:_HEADER_WITHIN])
     ]
     count, grid, index = max(candidates, key=lambda each: each[0], default=(0, Grid([[]]), 0))
@@ -173,7 +173,11 @@ def _table(path: Path, data: bytes, names: list[str]) -> tuple[Grid, int]:
             f"The tabs {sorted(map(str, tabs))} of {path} each hold results. Keep one, or save "
             "each as a file."
         )
-    return grid, index
+    unread = [each.tab for each in readings if each.tab != grid.tab and any(map(any, each.rows))]
+    remark = (
+        f"Only the tab {grid.tab!r} is read. The tabs {unread} do not name all of {names[:30]}."
+    )
+    return grid, index, [remark] if unread else []
 
 
 def _check_quotes(path: Path, grid: Grid, width: int) -> None:

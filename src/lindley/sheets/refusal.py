@@ -87,7 +87,7 @@ def _described(sheet: Sheet, own: Sheet | None) -> str:
         return "what this file held before"
     if sheet.name == TOLD:
         return "the observations that were told otherwise"
-    return f"the earlier sheet {Path(sheet.name).name} ({len(sheet.results):,} results)"
+    return f"the earlier sheet {Path(sheet.name).name} (results: {len(sheet.results):,})"
 
 
 def _options(reading: Reading) -> list[str]:

@@ -1,13 +1,14 @@
 """Inference with the user's own likelihood."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, final
 
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.belief.hidden_modes import BATCH, Search
 from lindley.belief.moves import BRISK, WATCHFUL
-from lindley.belief.outposts import with_far_modes
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.refining import refined
@@ -21,23 +22,26 @@ from lindley.model.layout import Layout
 from lindley.model.model import Model
 from lindley.model.outcomes import Mark
 from lindley.model.process import Chained, History
-from lindley.study import guards
+from lindley.study import guards, strain
 from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.scored import Members, Scored
 from lindley.study.store import Store
 
 _PARTICLES = 8192
-_CACHE = "exact-3"  # the number goes up whenever `_Snapshot` changes shape or meaning
+_CACHE = "exact-4"  # the number goes up whenever `_Snapshot` changes shape or meaning
 _SAVE_EVERY = 16
 _SCOUT_EVERY = 32  # rows, in real time
 _LOT = 16  # rows of a long list that are taken in at once, at the least
+_MOST_SEARCHED = 2**21  # draws in one search for a needle, which finds one with a mass of 2e-6
+_UNUSUAL = 2  # nats below the record's mean evidence; in real time only such rows are examined
 
 
 class _Snapshot(NamedTuple):
     taken: int  # observations
     belief: Belief
     scouts: Scouts
+    strain: float = 0
 
 
 class _Rows(NamedTuple):
@@ -85,7 +89,7 @@ class Exact(Scored):
 
     def _is_worth_saving(self, before: _Snapshot, observation: Observation) -> bool:
         """Reweighting is quick to replay. In real time so are moves, and saving is slow."""
-        taken, belief, _ = self._state
+        taken, belief, *_ = self._state
         if observation.parts or self._care is BRISK:
             return bool(observation.parts) or taken % _SAVE_EVERY**2 == 0
         moved = not np.array_equal(belief.points.log_prior, before.belief.points.log_prior)
@@ -106,6 +110,8 @@ class Exact(Scored):
         middle = self.model.feasible.repaired(np.full((1, self.model.space.size), 0.5))
         blank.designs[:, : middle.size] = self.model.space.from_unit(middle)
         self._likelihood(blank)(self.belief().points.values[:1])
+        rng = self._stream("prepare")
+        strain.shortfalls(rng, self.experiment, self.belief(), self._likelihood(blank))
 
     def belief(self) -> Belief:
         return self._state.belief
@@ -117,7 +123,7 @@ class Exact(Scored):
             rng = self._stream("refine", state.taken)
             prior, record, belief = self.model.prior, self.likelihood(), state.belief
             if record.parts():
-                belief = with_far_modes(rng, belief, prior, record, self._care.reserve)
+                belief = Search(rng, prior, record, self._care.reserve).in_the_tail(belief)
             self._read = state, refined(rng, belief, prior, record)
         return self._read[1]
 
@@ -196,13 +202,36 @@ class Exact(Scored):
                 if observation.owners[done - first] is observation.owners[stop - 1 - first]:
                     raise _impossible(observation.owners[done - first]) from None
                 largest = (stop - done) // 2
-        # The search scores the whole record, so it waits for that to grow by a share.
-        growth = np.log(2 if self._care is BRISK else 1.125)
-        if np.log1p(first) // growth < np.log1p(done) // growth:
-            rng, record = self._stream("far modes", state.taken), self._likelihood(rows)
-            found = with_far_modes(rng, state.belief, self.model.prior, record, self._care.reserve)
-            state = state._replace(belief=found)
-        return state._replace(taken=state.taken + 1), rows
+        return self._with_hidden_modes(state, rows, first)._replace(taken=state.taken + 1), rows
+
+    def _with_hidden_modes(self, state: _Snapshot, rows: _Rows, first: int) -> _Snapshot:
+        """`state` has just taken in the rows from `first` on."""
+        before, count, is_hurried = self._state, len(rows.designs), self._care is BRISK
+        # The search of the tail scores the whole record, so it waits for that to grow by a share.
+        growth = math.log(2 if is_hurried else 1.125)
+        has_grown = math.log1p(first) // growth < math.log1p(count) // growth
+        usual = before.belief.log_evidence * count / max(first, 1) - _UNUSUAL
+        if is_hurried and not (has_grown or before.strain or state.belief.log_evidence < usual):
+            return state
+        rng, belief = self._stream("hidden modes", state.taken), state.belief
+        search = Search(rng, self.model.prior, self._likelihood(rows), self._care.reserve)
+        if has_grown:
+            belief = search.in_the_tail(belief)
+
+        total, highest, worst = before.strain, 0.0, (-np.inf, search.record)
+        for part in self._likelihood(rows.take(slice(first, None))).parts():
+            for row, shortfall in enumerate(strain.shortfalls(rng, self.experiment, belief, part)):
+                highest = max(highest, total := max(total + float(shortfall), 0))
+                if shortfall > worst[0]:
+                    worst = shortfall, part.take(slice(row, row + 1))
+        if highest > strain.ALARM:
+            # A needle matters if its mass is not far below the chance of what was seen without it.
+            most = _MOST_SEARCHED * self.options.work / self.experiment.cost / BATCH
+            batches = math.ceil(min(most, math.exp(min(highest - strain.ALARM, 10))))
+            belief = search.for_needles(belief, worst[1], batches)
+            # After a lesser search in vain, the strain stays, so that more of it prompts a fuller.
+            total = 0 if batches >= most or belief is not state.belief else total
+        return state._replace(belief=belief, strain=total)
 
     def _stepped(self, state: _Snapshot, rows: _Rows, done: int) -> _Snapshot:
         """From the belief given the first `done` of `rows` to that given them all."""
