@@ -171,8 +171,8 @@ class TracedFunction:
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             return (
                 f"The {self.role} hands a parameter or a design variable to NumPy, SciPy or math. "
-                f"Write it with jax.numpy (jnp.exp for np.exp, jnp.asarray(table)[n] for table[n]), "
-                f"or {other_way}."
+                "Write it with jax.numpy (jnp.exp for np.exp, jnp.asarray(table)[n] for "
+                f"table[n]), or {other_way}."
             )
         remedy = "Correct it and try again."
         if any(

@@ -42,7 +42,7 @@ def shortfalls(
                 real = np.logaddexp(real, some.floors[:, None])
             spread = np.maximum(usual.std(axis=1), _USUAL_SPREAD)
             found.append(((usual - real).mean(axis=1) / spread - 1) * _USUAL_SPREAD)
-    return np.nan_to_num(np.concatenate(found), posinf=0, neginf=0)
+    return np.asarray(np.nan_to_num(np.concatenate(found), posinf=0, neginf=0))
 
 
 @partial(compiled, optimised=False)
