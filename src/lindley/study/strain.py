@@ -19,7 +19,9 @@ from lindley.model.experiment import Experiment
 from lindley.model.outcomes import Mark
 from lindley.seeds import key_data
 
-ALARM = 5.0  # nats, which one Gaussian outcome reaches at 3.5 standard deviations
+# A peak that 8,192 particles miss changes no moment until it explains the outcomes by this many
+# nats. One Gaussian outcome reaches it at four standard deviations.
+ALARM = 6.5
 _DRAWS, _ROWS = 32, 16
 _USUAL_SPREAD = 0.5**0.5  # of the log likelihood of one Gaussian outcome
 
