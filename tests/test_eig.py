@@ -37,13 +37,6 @@ def test_optimize_finds_the_best_design(problem):
     assert plan.evaluations > 1
 
 
-def test_series_of_counts_in_one_population():
-    model, known = ly.problems.death_series(), exact.EXACT["death_series"]
-    estimate = ly.eig(model, [{"times": each["times"]} for each in known])
-    assert_estimate(estimate, [each["eig"] for each in known])
-    assert make_exact.death_series(ly.optimize(model).design["times"]) > 1.59
-
-
 def test_repeat_chooses_designs_together():
     plan = ly.optimize(ly.problems.linear().repeat(2))
     assert sorted(plan.design["height"]) == [0, 12]

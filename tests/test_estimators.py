@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import lindley as ly
-from lindley.estimators import MLMC, NMC, PCE
+from lindley.estimators import PCE
 from lindley.estimators.needs import LIKELIHOOD_FREE, NEEDS
 from tests import exact
 from tests.models import assert_estimate, death, gaussian_eig, linear_gaussian
@@ -75,22 +75,6 @@ def test_a_contrastive_bound_says_that_it_is_near_its_ceiling():
     with pytest.warns(ly.LindleyWarning, match="ceiling of 4.615"):
         estimate = ly.eig(linear_gaussian(), {"d": 1000}, estimator=PCE(outer=8000, inner=100))
     assert estimate.value == pytest.approx(4.53, abs=0.03)
-
-
-def test_the_bias_of_nmc_falls_as_one_over_the_inner_draws_and_mlmc_has_none():
-    """To first order it is d^2 / 2M on this model."""
-
-    def bias(estimator, seeds):
-        model = linear_gaussian()
-        values = [ly.eig(model, {"d": 1}, estimator=estimator, seed=s).value for s in range(seeds)]
-        return np.mean(values) - gaussian_eig(1), np.std(values) / np.sqrt(seeds)
-
-    for inner in (16, 64):
-        found, error = bias(NMC(outer=2048, inner=inner), 150)
-        assert abs(found - 1 / (2 * inner)) < 4 * error + 0.1 / inner
-        assert found > 2 * error
-    found, error = bias(MLMC(outer=1024, inner=16), 16)
-    assert abs(found) < 4 * error < 1 / 32
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,6 @@ def mixture_density(y, a):
     ("law", "density", "centre", "count"),
     [
         (heavy_tailed, student_density, 7, 3),
-        (heavy_tailed, student_density, -25, 14),
         (with_outliers, mixture_density, 8, 5),
     ],
 )

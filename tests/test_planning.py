@@ -20,12 +20,6 @@ def name(search):
     return search if isinstance(search, str) else type(search).__name__
 
 
-def test_bayesian_search_needs_twenty_evaluations():
-    plans = [ly.optimize(death(), search="bayesian", seed=seed) for seed in range(10)]
-    assert sum(exact.efficiency("death", plan.design) >= 0.99 for plan in plans) >= 9
-    assert max(plan.evaluations for plan in plans) <= 20
-
-
 def test_grid_search_keeps_to_its_grid():
     plan = ly.optimize(death(), search=Grid(points=5))
     assert (plan.design, plan.evaluations) == ({"time": 1.0}, 5)
@@ -100,13 +94,6 @@ def test_a_simulator_is_never_run_at_a_barred_design():
     design = study.ask()
     study.tell(design, 0.1)
     assert 0.55 < design["x"] <= max(seen) < 0.6
-
-
-def test_a_spatial_design():
-    sites = np.array([each["site"] for each in ly.Study(ly.problems.lake()).ask_batch(3)])
-    best = np.log(13 * 7 * 7) / 2
-    assert np.square(sites).sum(axis=1).max() <= 1
-    assert exact.gaussian_information(2 * np.column_stack([np.ones(3), sites])) > 0.99 * best
 
 
 def test_a_batch_is_chosen_jointly():

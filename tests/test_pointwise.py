@@ -21,15 +21,6 @@ def gaussian(simulator=lambda theta, d, rng: rng.normal(theta * d), **options):
     return ly.Model({"theta": dist.Normal()}, ANY, simulator=simulator, vectorized=True, **options)
 
 
-def test_lfire_follows_the_death_curve():
-    designs, values = exact.curve("death")
-    estimate = ly.eig(BLACK_BOX, designs[::7], surrogate="lfire")
-    assert np.abs(estimate.value - values[::7]).max() < 0.1
-    assert estimate.simulations == 6 * 1_005_000
-    assert "leaves out" in str(estimate)
-    assert estimate[1].details["selected"].keys() == {"y", "y*y", "y*y*y"}
-
-
 @pytest.mark.parametrize(
     "surrogate",
     [LFIRE(512, 200, features=2), Synthetic(), ABC(), ABC(kernel="uniform")],

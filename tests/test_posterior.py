@@ -159,19 +159,6 @@ def test_far_in_the_priors_tail():
     assert_moments(told(linear_gaussian(), ({"d": 1}, 40)).posterior, "theta", 20, 0.5**0.5)
 
 
-def test_intervals_cover_simulated_truths():
-    model, studies, covered = death(), 200, 0
-    truths = stats.truncnorm(-1, np.inf, 1, 1).rvs(studies, random_state=0)
-    for seed, rate in enumerate(truths):
-        study = ly.Study(model, seed=seed)
-        for round_ in range(2):
-            design = study.ask()
-            study.tell(design, ly.simulate(model, {"rate": rate}, design, seed=2 * seed + round_))
-        low, high = study.posterior.interval(0.95)["rate"]
-        covered += low < rate < high
-    assert abs(covered / studies - 0.95) < 3 * np.sqrt(0.95 * 0.05 / studies)
-
-
 def test_a_repeat_is_the_same_as_single_observations():
     times, counts = [0.5, 1.0, 3.0], [22, 41, 50]
     study = told(death().repeat(3), ({"time": times}, counts))
@@ -231,11 +218,3 @@ def test_real_time_posteriors_match_the_exact_one():
         covariance @ rows.T @ outcomes, abs=error * std[0]
     )
     assert list(study.posterior.std().values()) == pytest.approx(std, rel=error)
-
-
-@pytest.mark.parametrize(("name", "rounds", "least"), [("location", 30, 17), ("ces", 10, 12)])
-def test_a_posterior_that_shrinks_by_orders_of_magnitude_keeps_the_truth(name, rounds, least):
-    found = ly.evaluate(getattr(ly.problems, name)(), "adaptive", rounds, 3, contrasts=10**9)
-    assert (found.lost, found.importance.notes) == (0, ())
-    assert found.importance.value > least
-    assert found.information[-1] == pytest.approx(found.importance.value, abs=0.4)

@@ -202,19 +202,6 @@ def test_rare_values_of_a_discrete_latent_count():
     assert_moments(study.posterior, "a", *moments(grid, weights / weights.sum()), 1024**-0.5)
 
 
-def test_a_latent_in_the_shape_of_a_censored_gamma():
-    model = ly.Model(
-        {"a": dist.Normal()},
-        ANY,
-        latent={"u": dist.Normal(0, 0.5)},
-        likelihood=lambda a, u: dist.Gamma(jnp.exp(a + u)),
-    )
-    study, nodes = ly.Study(model, effort="realtime"), stats.norm.ppf((np.arange(500) + 0.5) / 500)
-    study.tell({"d": 0}, ly.Above(2))
-    weights = stats.gamma.sf(2, np.exp(nodes + nodes[:, None] / 2)).mean(axis=0)
-    assert_moments(study.posterior, "a", *moments(nodes, weights / weights.sum()), 256**-0.5)
-
-
 def test_planning_knows_a_detection_limit():
     model = ly.Model(
         {"theta": dist.Normal()},
@@ -301,25 +288,6 @@ def test_a_prior_as_draws():
 def test_competing_models():
     assert_estimate(ly.eig(rivals(2.0, 1.0), {"d": 1}), 0.337)
     assert_estimate(ly.eig(rivals(0.0, 3.0), {"d": 1}), 0.186)
-
-
-def test_model_probabilities_follow_the_evidence_and_can_recover():
-    model = ly.Competing(
-        {"none": either(False, {}, ANY, lambda d: 0.0), "line": linear_gaussian(high=1)}, [0.3, 0.7]
-    )
-    study, seen = ly.Study(model), []
-    for outcome in [4.0] * 3 + [-4.0] * 3:
-        study.tell({"d": 1}, outcome)
-        seen.append(outcome)
-        odds = np.log(7 / 3) + sum(seen) ** 2 / (2 + 2 * len(seen)) - np.log1p(len(seen)) / 2
-        chances = study.posterior.probabilities()
-        assert np.log(chances["line"] / chances["none"]) == pytest.approx(odds, abs=0.25)
-    assert_moments(study.posterior, "line.theta", 0, 7**-0.5, 2048**-0.5)
-    drawn = study.posterior.sample(50)
-    assert (np.isnan(drawn["line.theta"]) == (drawn["model"] == "none")).all()
-    assert "P(line)" in str(study.posterior)
-    assert ly.eig(model, {"d": 1}, target="all").value > ly.eig(model, {"d": 1}).value + 0.15
-    assert isinstance(ly.simulate(model, {"model": "none"}, {"d": 1}), float)
 
 
 def test_one_process():

@@ -28,7 +28,8 @@ _DEEPEST = 100  # nats of prior density below the particles', past which a model
 _LEAD = 1  # nats of likelihood by which a point must beat every particle
 _LIGHTEST = 20  # nats of posterior density below the peak; a lower mode changes no moment
 _PRIOR_POWERS = 1 / 64, 1 / 8, 1, 1
-_STEPS = 8  # of each kind, at each power
+_STEPS, _MOST_LEGS = 8, 16  # of each kind in one leg of a climb, and legs at each power
+_STILL_CLIMBING = 0.2  # nats that the highest point gains in a leg
 _FINEST = 1e-8  # of the prior's spreads: the shortest step
 
 
@@ -82,7 +83,9 @@ class Search:
         """Particles with one coordinate or a few moved far away, so that the others still fit."""
         home = belief.points.take(self.rng.integers(len(belief), size=_POINTS))
         middle, spread = self.prior.outline
-        anywhere = middle + spread * self.rng.uniform(-_REACH, _REACH, home.coordinates.shape)
+        # Half set out from the particle itself, as the belief may already be far from the middle.
+        origins = np.where(np.arange(_POINTS)[:, None] % 2, middle, home.coordinates)
+        anywhere = origins + spread * self.rng.uniform(-_REACH, _REACH, origins.shape)
         points = prior.at(np.where(self._few_coordinates(), anywhere, home.coordinates))
         return points.take(points.log_prior > home.log_prior - _DEEPEST)
 
@@ -100,9 +103,7 @@ class Search:
         for power in _PRIOR_POWERS:
             if not kept.any():
                 return belief
-            cloud = self._climbed(
-                cloud.take(np.resize(np.flatnonzero(kept), _POINTS)), prior, power
-            )
+            cloud = self._climbed(_filled(cloud, kept), prior, power)
             kept = cloud.start > to_beat  # the others have slid back among the particles
         heights = cloud.log_target(1)
         peak = max(heights.max(), np.max(belief.points.log_prior + belief.log_likelihood))
@@ -120,12 +121,17 @@ class Search:
         def bridge(coordinates: Array) -> Cloud:
             return self._scored(prior.at(coordinates))
 
-        for _ in range(_STEPS):
-            here = cloud.points.coordinates
-            lengths = self.prior.outline[1] * _FINEST ** self.rng.random((_POINTS, 1))
-            steps = lengths * self._few_coordinates() * self.rng.standard_normal(here.shape)
-            cloud = metropolis(self.rng, cloud, bridge(here + steps), power)
-            cloud = walked(self.rng, cloud, bridge, power, 1, None)
+        for _ in range(_MOST_LEGS):
+            highest = cloud.log_target(power).max()
+            for _ in range(_STEPS):
+                here = cloud.points.coordinates
+                lengths = self.prior.outline[1] * _FINEST ** self.rng.random((_POINTS, 1))
+                steps = lengths * self._few_coordinates() * self.rng.standard_normal(here.shape)
+                cloud = metropolis(self.rng, cloud, bridge(here + steps), power)
+                cloud = walked(self.rng, cloud, bridge, power, 1, None)
+            if (heights := cloud.log_target(power)).max() < highest + _STILL_CLIMBING:
+                break
+            cloud = _filled(cloud, heights > heights.max() - _LIGHTEST)
         return cloud
 
     def _scored(self, points: Points) -> Cloud:
@@ -133,3 +139,8 @@ class Search:
         scores = self.record(points.values)
         is_valid = np.isfinite(scores) & np.isfinite(points.log_prior)
         return Cloud(points, np.where(is_valid, scores, -np.inf), points.log_prior)
+
+
+def _filled(cloud: Cloud, kept: Array) -> Cloud:
+    """As many copies of the `kept` points as make up a full party of climbers."""
+    return cloud.take(np.resize(np.flatnonzero(kept), _POINTS))
