@@ -218,3 +218,14 @@ def test_real_time_posteriors_match_the_exact_one():
         covariance @ rows.T @ outcomes, abs=error * std[0]
     )
     assert list(study.posterior.std().values()) == pytest.approx(std, rel=error)
+
+
+@pytest.mark.parametrize("name", ["location", "ces", "lake"])
+def test_a_round_of_a_built_in_problem_keeps_the_truth(name):
+    model = getattr(ly.problems, name)()
+    study = ly.Study(model, effort="realtime")
+    truth = {key: values[0] for key, values in study.posterior.sample(1).items()}
+    design = study.ask()
+    study.tell(design, ly.simulate(model, truth, design))
+    mean, std = study.posterior.mean(), study.posterior.std()
+    assert all(np.all(np.abs(mean[key] - truth[key]) < 5 * std[key]) for key in truth)
