@@ -114,7 +114,8 @@ def marked_log_probability(law: Any, values: jax.Array, marks: jax.Array) -> jax
     allowed = jnp.where(seen, values, _inside(base))
     logs = jnp.where(seen, log_probability(base, allowed, axis=()), 0)
     for mark, side in ((Mark.BELOW, -1), (Mark.ABOVE, 1)) if has_tails(base) else ():
-        limits = jnp.where(marks == mark, values, allowed)
+        # A tail that goes unused is taken far from a large count, near which it converges slowly.
+        limits = jnp.where(marks == mark, values, _inside(base))
         logs = jnp.where(marks == mark, _log_tail(base, limits, side), logs)
     return logs.sum()
 
