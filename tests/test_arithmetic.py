@@ -16,11 +16,10 @@ GAINS = jnp.array([0.5, 1.0, 2.0])
 @pytest.mark.parametrize(
     ("mean", "variable", "message"),
     [
-        (lambda c, k: c * 10**-k, ly.Integer(0, 3), r"negative power.*10\.0\*\*-k"),
-        (lambda c, k: c * 2**k, ly.Integer(64, 70), "too large"),
-        (lambda c, k: c * (1 + 2**k / 1e19), ly.Integer(62, 63), "too large"),
+        (lambda c, k: c * 10**-k * GAINS[k], ly.Integer(0, 2), r"negative power.*10\.0\*\*-k"),
+        (lambda c, k: c * (3**k % 7), ly.Integer(40, 50), "too large"),
+        (lambda c, k: c * 2 ** jnp.int64(k), ly.Integer(64, 70), "too large"),
         (lambda c, k: c * (jnp.array([600, 900])[k] > 500), ly.Integer(0, 2), "beyond its end"),
-        (lambda c, k: c * k**5 / 1e20, ly.Integer(1, 10_000), "too large"),
         (lambda c, k: c * GAINS[k], ly.Integer(1, 3), "k=3.* beyond its end"),
         (lambda c, k: c * GAINS[k + jnp.arange(2)], ly.Integer(0, 2), "k=2.* beyond its end"),
         (lambda c, k: jnp.zeros(3).at[k].set(c), ly.Integer(1, 3), "beyond its end"),
@@ -36,12 +35,39 @@ def test_arithmetic_that_jax_would_get_wrong_is_refused(mean, variable, message)
         ly.Model(PRIOR, {"k": variable}, likelihood=lambda c, k: dist.Normal(mean(c, k), 0.01))
 
 
+@pytest.mark.parametrize(
+    ("mean", "low", "high"),
+    [
+        (lambda c, k: c * 10**-k, 0, 3),
+        (lambda c, k: c * 2**k / 1e21, 64, 70),
+        (lambda c, k: c * (1 + 2**k / 1e19), 62, 63),
+        (lambda c, k: c * k**5 / 1e20, 1, 10_000),
+    ],
+)
+def test_whole_numbers_that_jax_cannot_hold_get_pythons_result(mean, low, high):
+    design = {"k": ly.Integer(low, high)}
+    for model in (
+        ly.Model(PRIOR, design, likelihood=lambda c, k: dist.Normal(mean(c, k), 1e-9)),
+        ly.Model(PRIOR, design, simulator=lambda c, k, key: mean(c, k)),
+    ):
+        assert ly.simulate(model, {"c": 10}, {"k": high}) == pytest.approx(mean(10, high), rel=1e-6)
+
+
+def test_rounding_alone_is_not_taken_for_a_wrong_index():
+    def likelihood(c, k):
+        chance = jax.nn.sigmoid(2 * jnp.tanh(jnp.sin(c * GAINS[k]) / 2))
+        return dist.OrderedLogistic(jnp.log(chance) - jnp.log1p(-chance), np.array([-1.0, 0.5]))
+
+    model = ly.Model(PRIOR, {"k": ly.Integer(0, 2)}, likelihood=likelihood)
+    assert ly.simulate(model, {"c": 1}, {"k": 2}) in (0, 1, 2)
+
+
 def test_a_jax_simulator_is_held_to_the_same():
     with pytest.raises(ly.ModelError, match="simulator raises a whole number"):
         ly.Model(
             PRIOR,
             {"k": ly.Integer(0, 3)},
-            simulator=lambda c, k, key: c * 10**-k + jax.random.normal(key),
+            simulator=lambda c, k, key: c * 10**-k + k % 2 + jax.random.normal(key),
         )
 
 

@@ -160,3 +160,15 @@ def test_coordinates_and_values_are_inverses(power, offset, has_low, has_high):
     extreme = intervals.values(np.array([-1e3, 1e3 if has_low and has_high else 0]))
     assert not (has_low and (extreme <= low).any())
     assert not (has_high and (extreme >= high).any())
+
+
+def test_a_whole_parameters_fraction_is_independent_of_its_value():
+    """Moves assume so. NumPyro draws an inflated zero with the first key that it splits off."""
+    prior = ly.Model(
+        {"a": dist.ZeroInflatedPoisson(0.4, 8.0)},
+        {"d": ly.Real(0, 1)},
+        likelihood=lambda a: dist.Normal(a),
+    ).prior
+    points = prior.draw(np.random.default_rng(0), 4000)
+    fractions = points.coordinates[points.values == 0] % 1
+    assert stats.kstest(fractions, "uniform").pvalue > 1e-4

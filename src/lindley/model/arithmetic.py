@@ -19,6 +19,11 @@ from lindley.model.jaxprs import Frozen
 
 _GROWING = ("mul", "integer_pow", "square", "reduce_prod", "cumprod", "dot_general")
 _ADDING = ("add", "sub", "reduce_sum", "cumsum")  # which can overflow only a narrow type
+# The copies may be compiled to round differently, and a subtraction then magnifies that. A spoiled
+# value is a thousand times too large, so it shows above this even beside the largest usable offset.
+_SAME = 1e-11
+# The largest for each size of whole number, in bytes. No remainder of one is zero by chance.
+_PRIMES = {1: 127, 2: 32_749, 4: 2**31 - 1, 8: 2**63 - 25}
 _POWER_BITS = 6  # JAX reads only so many bits of a whole exponent
 _EXACT_BITS = 6  # a float32 whose last so many bits are zero was, very probably, not rounded
 
@@ -62,7 +67,7 @@ def _wrong_whole_number(equation: Any, variant: bool) -> Callable[..., Any] | No
     def saturated(result: jax.Array, true: jax.Array) -> jax.Array:
         # The copies must differ by about the true size, which the function may next divide by.
         most = np.iinfo(dtype).max
-        other = jnp.where(true < 0, -most, most).astype(dtype) * variant
+        other = jnp.where(true < 0, -1, 1).astype(dtype) * _PRIMES[dtype.itemsize] * variant
         return jnp.where(jnp.abs(true) >= most + 1.0, other, result)
 
     def overflowing(*inputs: jax.Array) -> Any:
@@ -115,6 +120,7 @@ FAULTS = {
     ),
 }
 """Each kind of fault, and the end of the sentence that reports it."""
+WHOLE_NUMBERS = FAULTS[_wrong_whole_number]
 
 
 def fault_finder(function: Frozen) -> Callable[..., jax.Array] | None:
@@ -132,13 +138,22 @@ def fault_finder(function: Frozen) -> Callable[..., jax.Array] | None:
         for first, second in pairs:
             results = [] if first is function else [first(*inputs), second(*inputs)]
             agreements = [
-                jnp.isclose(a * 1.0, b * 1.0, rtol=1e-14, atol=0, equal_nan=True).all()
+                jnp.isclose(a * 1.0, b * 1.0, rtol=_SAME, atol=0, equal_nan=True).all()
                 for a, b in zip(*map(jax.tree.leaves, results or [[], []]), strict=True)
             ]
             found.append(~jnp.array(agreements, bool).all())
         return jnp.stack(found)
 
     return None if all(first is function for first, _ in pairs) else faults
+
+
+def takes_remainders(function: Frozen) -> bool:
+    """Whether it might read the last digits of a number, which a large real number has lost."""
+
+    def rule(equation: Any) -> Callable[..., Any] | None:
+        return jax.lax.rem if equation.primitive.name == "rem" else None
+
+    return function.rewritten(rule) is not function
 
 
 def nudged(array: Any) -> Any:

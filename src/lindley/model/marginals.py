@@ -83,7 +83,8 @@ class _Entry:
         """Coordinates, except that a number with bounds is still its base's value."""
         value = sample(self.base, key, (count,))
         if self.is_discrete:
-            return value + jax.random.uniform(jax.random.fold_in(key, 0), value.shape)
+            # Folding in a small number would give a key that the sampler has itself split off.
+            return value + jax.random.uniform(jax.random.fold_in(key, 2**31 - 1), value.shape)
         return dist.biject_to(self.base.support).inv(value) if self.is_vector else value
 
     def bounds(self) -> tuple[Any, Any]:

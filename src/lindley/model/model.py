@@ -225,21 +225,21 @@ class Model:
                 "the next outcome given it. If looks are independent, leave process= out."
             )
 
-        def checked(traced: TracedFunction) -> LikelihoodFunction:
+        def checked(traced: TracedFunction) -> tuple[LikelihoodFunction, Probes]:
             if self.process:
                 history = own_history(lambda past: outcome_layout(replace(traced, history=past)))
                 traced = replace(traced, history=history)
             outcomes = outcome_layout(traced)
             self.check_outcome_names(outcomes.shapes)
             _check_size("outcomes", outcomes.size, MAX_OUTPUTS)
-            return LikelihoodFunction(traced, outcomes)
+            found = LikelihoodFunction(traced, outcomes)
+            probes = Probes([self.prior, self.latent], self.feasible, traced.design_size)
+            self.guards.append(Guard(traced, probes))
+            return found, probes
 
         traced = TracedFunction(function, "likelihood", arguments, self.inputs, self.space)
-        likelihood = Likelihood(traced.build(checked))
-        traced = likelihood.function.traced
-        probes = Probes([self.prior, self.latent], self.feasible, traced.design_size)
-        self.guards.append(Guard(traced, probes))
-        audit(likelihood, probes)
+        found, probes = traced.build(checked)
+        audit(likelihood := Likelihood(found), probes)
         return likelihood
 
     def _jax_simulator(self, traced: TracedFunction) -> Frozen:

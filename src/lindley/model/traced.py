@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Real
@@ -32,6 +32,10 @@ _SIZES = re.compile(r"static_argnums|must be static|jnp\.(arange|linspace)")
 Built = TypeVar("Built")
 
 
+class WholeNumberError(ModelError):
+    """Arithmetic on whole numbers gives another result in JAX than in Python."""
+
+
 @dataclass(frozen=True, eq=False)
 class TracedFunction:
     """A function of one parameter vector and one design, from which operations are traced.
@@ -46,19 +50,29 @@ class TracedFunction:
     space: DesignSpace
     history: History | None = None
     branches_on_numbers: bool = False
+    in_real_numbers: bool = False  # which it is then given in place of whole ones
 
     def build(self, use: "Callable[[TracedFunction], Built]") -> Built:
-        """`use(self)`, or else the same with a branch for each value of a numeric choice too.
+        """`use(self)`, or else the same for another way of calling the function that succeeds.
 
-        The function may use such a choice as an index, a size, a dict key or in an `if`.
+        It may use a numeric choice as an index, a size, a dict key or in an `if`, and then needs
+        a branch for each value. And Python gives 10**-k and 10**30 their values, which JAX does
+        only for real numbers.
         """
         branched = replace(self, branches_on_numbers=True)
         try:
             return use(self)
-        except ModelError:
-            if branched._branching.keys() == self._branching.keys():
-                raise
-        return use(branched)
+        except ModelError as error:
+            failure = error
+        if branched._branching.keys() != self._branching.keys():
+            try:
+                return use(branched)
+            except ModelError as error:
+                failure = error
+        if isinstance(failure, WholeNumberError):
+            with suppress(ModelError):
+                return use(replace(self, in_real_numbers=True))
+        raise failure
 
     def frozen(self, use: Callable[..., Any], *examples: Any) -> Frozen:
         """`use(result, *inputs)` as a function of the parameters, the design and those inputs.
@@ -115,6 +129,8 @@ class TracedFunction:
         self, use: Callable[..., Any], parameters: jax.Array, design: jax.Array, *inputs: Any
     ) -> Any:
         named = self.parameters.unpack(parameters) | self.space.layout.unpack(design)
+        if self.in_real_numbers:
+            named = self.parameters.split(parameters) | self.space.layout.split(design)
         if self.history:
             named["past"] = self.history.unpack(design[self.space.size :])
         if "key" in self.arguments:
