@@ -17,6 +17,7 @@ GAINS = jnp.array([0.5, 1.0, 2.0])
     ("mean", "variable", "message"),
     [
         (lambda c, k: c * 10**-k * GAINS[k], ly.Integer(0, 2), r"negative power.*10\.0\*\*-k"),
+        (lambda c, k: c * (jnp.abs(GAINS[k]) < 100), ly.Integer(0, 3), "beyond its end"),
         (lambda c, k: c * (3**k % 7), ly.Integer(40, 50), "too large"),
         (lambda c, k: c * 2 ** jnp.int64(k), ly.Integer(64, 70), "too large"),
         (lambda c, k: c * (jnp.array([600, 900])[k] > 500), ly.Integer(0, 2), "beyond its end"),
@@ -39,6 +40,8 @@ def test_arithmetic_that_jax_would_get_wrong_is_refused(mean, variable, message)
     ("mean", "low", "high"),
     [
         (lambda c, k: c * 10**-k, 0, 3),
+        (lambda c, k: c * (1 + (10**-k < 0.5)), 1, 3),
+        (lambda c, k: c * (1 + (2**-k < 0.7)), 1, 2),
         (lambda c, k: c * 2**k / 1e21, 64, 70),
         (lambda c, k: c * (1 + 2**k / 1e19), 62, 63),
         (lambda c, k: c * k**5 / 1e20, 1, 10_000),

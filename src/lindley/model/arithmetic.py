@@ -3,7 +3,7 @@
 JAX clamps an index that is out of range, lets whole numbers overflow, gives nonsense for a whole
 number to a negative power, and keeps a constant made outside Lindley to seven digits. A function
 may well do such things and then discard the result, as in `jnp.where(k < 3, table[k], 0)`. So each
-test here makes copies of the function that differ only in those results, and compares the copies.
+test here makes copies of the function that differ only in those results, and compares them with it.
 """
 
 from collections.abc import Callable
@@ -25,6 +25,7 @@ _SAME = 1e-11
 # The largest for each size of whole number, in bytes. No remainder of one is zero by chance.
 _PRIMES = {1: 127, 2: 32_749, 4: 2**31 - 1, 8: 2**63 - 25}
 _POWER_BITS = 6  # JAX reads only so many bits of a whole exponent
+_LARGEST_POWER = 2.0**62  # which two reaches when all of those bits but the last are set
 _EXACT_BITS = 6  # a float32 whose last so many bits are zero was, very probably, not rounded
 
 
@@ -66,9 +67,9 @@ def _wrong_whole_number(equation: Any, variant: bool) -> Callable[..., Any] | No
 
     def saturated(result: jax.Array, true: jax.Array) -> jax.Array:
         # The copies must differ by about the true size, which the function may next divide by.
-        most = np.iinfo(dtype).max
+        limit = min(np.iinfo(dtype).max + 1.0, _LARGEST_POWER)
         other = jnp.where(true < 0, -1, 1).astype(dtype) * _PRIMES[dtype.itemsize] * variant
-        return jnp.where(jnp.abs(true) >= most + 1.0, other, result)
+        return jnp.where(jnp.abs(true) >= limit, other, result)
 
     def overflowing(*inputs: jax.Array) -> Any:
         params = {
@@ -79,7 +80,8 @@ def _wrong_whole_number(equation: Any, variant: bool) -> Callable[..., Any] | No
         return saturated(bind(*inputs), true)
 
     def exponent(bits: jax.Array, places: jax.Array) -> Any:
-        return _spoiled(bind(bits, places), (bits < 0) | (bits >= 2**_POWER_BITS), variant)
+        # With every bit set the power overflows, so the copies lie on both sides of the truth.
+        return jnp.where((bits < 0) | (bits >= 2**_POWER_BITS), -1, bind(bits, places))
 
     def shifted(number: jax.Array, places: jax.Array) -> Any:
         return saturated(bind(number, places), number * 2.0**places)
@@ -134,12 +136,14 @@ def fault_finder(function: Frozen) -> Callable[..., jax.Array] | None:
     ]
 
     def faults(*inputs: Any) -> jax.Array:
+        actual = jax.tree.leaves(function(*inputs))
         found = []
-        for first, second in pairs:
-            results = [] if first is function else [first(*inputs), second(*inputs)]
+        for copies in pairs:
             agreements = [
                 jnp.isclose(a * 1.0, b * 1.0, rtol=_SAME, atol=0, equal_nan=True).all()
-                for a, b in zip(*map(jax.tree.leaves, results or [[], []]), strict=True)
+                for copy in copies
+                if copy is not function
+                for a, b in zip(jax.tree.leaves(copy(*inputs)), actual, strict=True)
             ]
             found.append(~jnp.array(agreements, bool).all())
         return jnp.stack(found)
