@@ -22,7 +22,7 @@ def assert_close(posterior, name, mean, std):
     assert abs(posterior.std()[name] / std - 1) < 0.2
 
 
-@pytest.mark.parametrize("problem", ["linear", "death"])
+@pytest.mark.parametrize("problem", ["death"])
 def test_curve_matches_the_exact_one(problem):
     designs, values = exact.curve(problem, start=0 if problem == "linear" else 0.2)
     estimate = ly.eig(black_box(problem), designs)

@@ -33,20 +33,6 @@ def assert_contract(name, estimate, truth):
     assert (estimate.upper is not None) == (side == "upward")
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_skewed_problem_under_the_prior_and_a_posterior(name):
-    study = ly.Study(death(), estimator=name, effort="realtime")
-    times = [0.7, 1.3]
-    designs = [{"time": time} for time in times]
-    assert_contract(name, study.eig(designs), [make_exact.death(time) for time in times])
-
-    study.tell({"time": 0.2}, 9)
-    rates, weights = exact.death_posterior([0.2], [9])
-    tables = (stats.binom.pmf(np.arange(51), 50, -np.expm1(-t * rates)[:, None]) for t in times)
-    truths = [make_exact.information(weights, table) for table in tables]
-    assert_contract(name, study.eig(designs), truths)
-
-
 @cache
 def goda():
     return ly.problems.goda()

@@ -14,9 +14,11 @@ from tests.generated.brute_force import EIG_ACCURACY, BruteForce, Reading, Unset
 from tests.generated.cases import case
 from tests.generated.running import complaints, results
 
-# Compiling takes from 1 to 40 seconds, so these are quick ones. The checks leave none out.
+# Compiling takes from 1 to 40 seconds, so these are quick ones that cover many kinds of model.
+# The checks leave none out.
 MODELS = [
-    0, 6, 7, 9, 11, 14, 15, 19, 20, 21, 23, 24, 25, 26, 29, 31, 32, 33, 34, 36, 37, 40, 45, 46,
+    15, 37, 71, 160, 218, 340, 371, 432, 559, 632, 642, 708,
+    727, 738, 757, 804, 836, 893, 917, 950, 1108, 1215, 1260, 1288,
 ]  # fmt: skip
 
 

@@ -78,24 +78,6 @@ def test_a_jax_simulator_alone_is_enough():
     assert policy.contents.code is None
 
 
-def test_yes_or_no_answers_teach_a_policy_to_bisect_among_whole_numbers():
-    model = ly.Model(
-        {"level": dist.Uniform(0.0, 64.0)},
-        {"probe": ly.Integer(0, 64), "sensor": ly.Choice(["broken", "sound"])},
-        likelihood=lambda level, probe, sensor: dist.Bernoulli(
-            jnp.where(level > probe, 1.0, 0.0) if sensor == "sound" else 0.5 + 0 * level
-        ),
-    )
-    policy, answers = ly.train_policy(model, 3, steps=1500), []
-    for level in np.arange(64) + 0.5:
-        designs = played(policy.begin(), 3, lambda d: int(level > d["probe"]))  # noqa: B023
-        assert {each["sensor"] for each in designs} == {"sound"}
-        answers.append([level > each["probe"] for each in designs])
-    shares = np.unique(answers, axis=0, return_counts=True)[1] / 64
-    # Three fixed probes give at most log 4 = 1.39, and bisection log 8 = 2.08.
-    assert -(shares * np.log(shares)).sum() > 1.9
-
-
 def test_a_black_box_trains_through_its_surrogate(tmp_path):
     model = ly.problems.death(black_box=True)
     ly.train_policy(model, 1, budget=3000).save(tmp_path / "death.npz")

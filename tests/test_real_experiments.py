@@ -108,17 +108,9 @@ def test_a_prediction_as_the_target():
     assert ly.optimize(nuisance(), target=ly.Prediction({"d": 0})).design["d"] < 0.05
 
 
-def test_subjects():
-    assert_estimate(ly.eig(subjects(2), {"d": 0}), 0.318)
-    assert_estimate(ly.eig(subjects(1).repeat(2), {"d": [0, 0]}), 0.478)
-    study = ly.Study(subjects(2))
-    study.tell({"d": 0}, [1.0, 2.0])
-    assert_moments(study.posterior, "mu", 1.5 / 2.125, (1.125 / 2.125) ** 0.5, 1024**-0.5)
-
-
 @pytest.mark.parametrize(
     ("latent", "reference"),
-    [(dist.Gamma(3.0, 3.0), stats.gamma(3, scale=1 / 3)), (dist.Poisson(2.0), stats.poisson(2))],
+    [(dist.Poisson(2.0), stats.poisson(2))],
 )
 def test_a_skewed_latent_is_integrated_out(latent, reference):
     model = ly.Model(
@@ -219,19 +211,6 @@ def two_quantities():
         {"which": ly.Choice(["a", "b"])},
         likelihood=lambda a, b, which: dist.Normal(a if which == "a" else b),
     )
-
-
-def test_planning_around_an_experiment_under_way(tmp_path):
-    study = ly.Study(two_quantities(), tmp_path / "study.db")
-    assert study.ask() == {"which": "a"}
-    id = study.start({"which": "a"})
-    study = ly.Study(two_quantities(), tmp_path / "study.db")
-    assert study.ask() == {"which": "b"}
-    assert_estimate(study.eig({"which": "a"}), np.log(9 / 5) / 2)
-    assert study.pending.to_dict("records") == [{"id": id, "which": "a"}]
-    study.retract(study.start({"which": "b"}))
-    assert study.tell({"which": "a"}, 1.0) == id
-    assert study.pending.empty
 
 
 def test_corrections(tmp_path):
@@ -365,19 +344,6 @@ def test_one_stray_value_is_named_and_can_be_outweighed():
         assert any("Observation 1 " in finding.message for finding in study.check())
     assert plain.posterior.mean()["theta"] > 5
     assert robust.posterior.mean()["theta"] == pytest.approx(0.8, abs=0.1)
-
-
-def test_evaluating_strategies_before_any_experiment():
-    model, options = linear_gaussian(high=1), {"repeats": 160, "effort": "realtime"}
-    adaptive = ly.evaluate(model, "adaptive", 4, **options)
-    own = ly.evaluate(model, [{"d": 0.5}] * 4, **options)
-    for found, d in (adaptive, 1), (own, 0.5):
-        assert np.all(
-            np.abs(found.information - np.log1p(np.arange(1, 5) * d * d) / 2) < 4 * found.stderr
-        )
-        assert found.check() == []
-    assert adaptive.rounds_saved(own) == pytest.approx(3, abs=0.5)
-    assert own.rounds_saved(adaptive) < 0
 
 
 def test_calibration_notices_a_likelihood_that_the_simulator_contradicts():

@@ -8,12 +8,15 @@ from scipy import stats
 
 import lindley as ly
 from lindley.estimators import MLMC, NMC
-from tests import exact, test_black_box, test_modes
+from lindley.surrogates import LFIRE
+from tests import exact, test_black_box, test_modes, test_pointwise, test_real_experiments
 from tests.exact import moments
 from tests.models import assert_estimate, assert_moments, death, gaussian_eig, linear_gaussian
 from tests.reference import make_exact
+from tests.test_estimators import NAMES, assert_contract
 from tests.test_pointwise import BLACK_BOX
-from tests.test_real_experiments import ANY, either
+from tests.test_policies import played
+from tests.test_real_experiments import ANY, either, subjects, two_quantities
 
 
 def test_a_latent_in_the_shape_of_a_censored_gamma():
@@ -114,8 +117,9 @@ def test_lfire_follows_the_death_curve():
     assert estimate[1].details["selected"].keys() == {"y", "y*y", "y*y*y"}
 
 
-def test_the_curve_of_sir_matches_the_exact_one():
-    test_black_box.test_curve_matches_the_exact_one("sir")
+@pytest.mark.parametrize("problem", ["linear", "sir"])
+def test_curve_matches_the_exact_one(problem):
+    test_black_box.test_curve_matches_the_exact_one(problem)
 
 
 @pytest.mark.parametrize("effort", ["realtime", "standard"])
@@ -123,4 +127,80 @@ def test_the_curve_of_sir_matches_the_exact_one():
 def test_a_mode_dozens_of_sds_out_in_the_priors_tail(effort, centre, count):
     test_modes.test_a_mode_that_rises_far_out_in_the_priors_tail(
         effort, test_modes.heavy_tailed, test_modes.student_density, centre, count
+    )
+
+
+def test_subjects():
+    assert_estimate(ly.eig(subjects(2), {"d": 0}), 0.318)
+    assert_estimate(ly.eig(subjects(1).repeat(2), {"d": [0, 0]}), 0.478)
+    study = ly.Study(subjects(2))
+    study.tell({"d": 0}, [1.0, 2.0])
+    assert_moments(study.posterior, "mu", 1.5 / 2.125, (1.125 / 2.125) ** 0.5, 1024**-0.5)
+
+
+def test_planning_around_an_experiment_under_way(tmp_path):
+    study = ly.Study(two_quantities(), tmp_path / "study.db")
+    assert study.ask() == {"which": "a"}
+    id = study.start({"which": "a"})
+    study = ly.Study(two_quantities(), tmp_path / "study.db")
+    assert study.ask() == {"which": "b"}
+    assert_estimate(study.eig({"which": "a"}), np.log(9 / 5) / 2)
+    assert study.pending.to_dict("records") == [{"id": id, "which": "a"}]
+    study.retract(study.start({"which": "b"}))
+    assert study.tell({"which": "a"}, 1.0) == id
+    assert study.pending.empty
+
+
+def test_evaluating_strategies_before_any_experiment():
+    model, options = linear_gaussian(high=1), {"repeats": 160, "effort": "realtime"}
+    adaptive = ly.evaluate(model, "adaptive", 4, **options)
+    own = ly.evaluate(model, [{"d": 0.5}] * 4, **options)
+    for found, d in (adaptive, 1), (own, 0.5):
+        assert np.all(
+            np.abs(found.information - np.log1p(np.arange(1, 5) * d * d) / 2) < 4 * found.stderr
+        )
+        assert found.check() == []
+    assert adaptive.rounds_saved(own) == pytest.approx(3, abs=0.5)
+    assert own.rounds_saved(adaptive) < 0
+
+
+def test_yes_or_no_answers_teach_a_policy_to_bisect_among_whole_numbers():
+    model = ly.Model(
+        {"level": dist.Uniform(0.0, 64.0)},
+        {"probe": ly.Integer(0, 64), "sensor": ly.Choice(["broken", "sound"])},
+        likelihood=lambda level, probe, sensor: dist.Bernoulli(
+            jnp.where(level > probe, 1.0, 0.0) if sensor == "sound" else 0.5 + 0 * level
+        ),
+    )
+    policy, answers = ly.train_policy(model, 3, steps=1500), []
+    for level in np.arange(64) + 0.5:
+        designs = played(policy.begin(), 3, lambda d: int(level > d["probe"]))  # noqa: B023
+        assert {each["sensor"] for each in designs} == {"sound"}
+        answers.append([level > each["probe"] for each in designs])
+    shares = np.unique(answers, axis=0, return_counts=True)[1] / 64
+    # Three fixed probes give at most log 4 = 1.39, and bisection log 8 = 2.08.
+    assert -(shares * np.log(shares)).sum() > 1.9
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_skewed_problem_under_the_prior_and_a_posterior(name):
+    study = ly.Study(death(), estimator=name, effort="realtime")
+    times = [0.7, 1.3]
+    designs = [{"time": time} for time in times]
+    assert_contract(name, study.eig(designs), [make_exact.death(time) for time in times])
+
+    study.tell({"time": 0.2}, 9)
+    rates, weights = exact.death_posterior([0.2], [9])
+    tables = (stats.binom.pmf(np.arange(51), 50, -np.expm1(-t * rates)[:, None]) for t in times)
+    truths = [make_exact.information(weights, table) for table in tables]
+    assert_contract(name, study.eig(designs), truths)
+
+
+def test_a_study_by_lfire_matches_the_exact_posterior():
+    test_pointwise.test_a_study_matches_the_exact_posterior(LFIRE(512, 300))
+
+
+def test_a_gamma_latent_is_integrated_out():
+    test_real_experiments.test_a_skewed_latent_is_integrated_out(
+        dist.Gamma(3.0, 3.0), stats.gamma(3, scale=1 / 3)
     )
