@@ -138,6 +138,7 @@ class Document:
     imported: dict = field(default_factory=dict)  # the values of its experiments at that time
     is_only_filled: bool = False  # since it was planned or imported, so that no option is needed
     may_have_a_copy: bool = False
+    was_paired_without_ids: bool = False  # by an option, after it was sorted or corrected
     told_by_hand: list = field(default_factory=list)  # meanwhile, and so perhaps one of its rows
     has_reused_names: bool = False  # of a file or of subjects, which look like the earlier ones
 
@@ -315,6 +316,8 @@ class Laboratory:
 
     def toggle_ids(self, document):
         document.has_ids = not document.has_ids
+        # Equal rows without ids may have been paired crosswise, and the ids then contradict that.
+        document.is_only_filled &= not (document.has_ids and document.was_paired_without_ids)
 
     def save_as(self, document):
         """A copy with every row corrected would have nothing to be known by, so one is kept."""
@@ -358,6 +361,7 @@ class Laboratory:
         elif document.is_only_filled:
             self.counts["imports of sheets that were only filled in"] += 1
         self.record |= results
+        document.was_paired_without_ids |= len(options) > 1 and not document.has_ids
         for _ in range(self.rng.choice([1, 2]) * bool(options)):
             self.check("error" not in (answer := self.imported(document.path, *options)), answer)
             self.check_record()

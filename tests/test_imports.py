@@ -58,7 +58,7 @@ def bench(tmp_path):
         yield Bench(tmp_path)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(20), 106, 371, 460, 511, 1071])
 def test_generated_histories(tmp_path, seed):
     assert history(seed, tmp_path)["histories"] == 1
 

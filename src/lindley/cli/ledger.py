@@ -1,5 +1,6 @@
 """Remember which files the commands wrote, where a file has no room for a seal of its own."""
 
+import ast
 import hashlib
 from collections.abc import Callable
 from functools import partial
@@ -28,7 +29,9 @@ class Ledger:
         self._store.note(_PREFIX + hashlib.sha256(data).hexdigest(), ascii(str(path.resolve())))
 
     def _origin(self, path: Path, written: dict[str, str], data: bytes) -> Origin:
-        if hashlib.sha256(data).hexdigest() in written:
-            return Origin.UNTOUCHED
+        if place := written.get(hashlib.sha256(data).hexdigest()):
+            # A folder may be moved, but the same bytes under another name are someone's copy.
+            is_same = Path(ast.literal_eval(place)).name == path.resolve().name
+            return Origin.UNTOUCHED if is_same else Origin.OTHER
         is_edited = ascii(str(path.resolve())) in written.values()
         return Origin.OTHER if is_edited or not self._looks_ours(path) else Origin.UNVERIFIED

@@ -45,7 +45,7 @@ class Comparison:
         own, pairs, index = self.own, Pairs(), 0
         if own is None or (own.results and own.title not in ("", self.table.title)):
             return None
-        for old in own.lines:
+        for old in self._comparable(own.lines):
             new = self.lines[index] if index < len(self.lines) else None
             if new and new.label and old.label and new.label != old.label:
                 new = None
@@ -96,7 +96,7 @@ class Comparison:
 
         If `is_strict`, rows with different labels or dates are not paired.
         """
-        old = sorted(old, key=lambda line: line.id not in self.log.told) if new else []
+        old = sorted(self._comparable(old), key=lambda x: x.id not in self.log.told) if new else []
         if not old:
             return {}
         pairs = paired(
@@ -124,6 +124,13 @@ class Comparison:
         present = self.present(id)
         if id in log.told and values.completes(present):
             return Verdict.REPEATS if values.equals(present) else Verdict.AMENDS
+        if (
+            seen
+            and id in log.told
+            and self._is_rounded_copy(seen)
+            and values.completes(seen.values)
+        ):
+            return Verdict.AMENDS
         is_older = present.completes(values) and (not seen or values.completes(seen.values))
         # Telling the old values again does not undo `amend` or `retract`.
         was_corrected_by_hand = id not in log.told or (id, present) not in self._from_sheets
@@ -142,6 +149,26 @@ class Comparison:
         counts = [(len(ids & sheet.by_id.keys()), sheet) for sheet in self.history.sheets]
         counts.sort(key=lambda each: (each[1] is self.own, each[0]), reverse=True)
         return [sheet for count, sheet in counts if count]
+
+    def _comparable(self, old: Iterable[Line]) -> Iterable[Line]:
+        """Ids that a user has newly made up say nothing against those that a file did not show."""
+        if not self._has_fresh_labels:
+            return old
+        return (line if line.shows_label else line._replace(label=None) for line in old)
+
+    @cached_property
+    def _has_fresh_labels(self) -> bool:
+        labels = {line.label for line in self.lines if line.label}
+        return bool(labels) and labels.isdisjoint(self.history.ids_by_label)
+
+    def _is_rounded_copy(self, line: Line) -> bool:
+        """Whether a row was accepted for its observation, although it never had those digits."""
+        present = self.present(line.id)
+        return (
+            is_rounded_alike(line.values.design, present.design)
+            and is_rounded_alike(line.values.outcome, present.outcome)
+            and not any(map(line.values.equals, self._versions[line.id]))
+        )
 
     def _keeps_values(self, new: Line, old: Line) -> bool:
         return new.values.completes(old.values) or (

@@ -35,6 +35,7 @@ class Line(NamedTuple):
     label: str | None  # what its id column holds, as `label_key` gives it
     values: Values
     others: Mapping[str, str]
+    shows_label: bool = True  # or else the study remembers it, and the file has no such cell
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,7 @@ def _text(sheet: Sheet) -> str:
 def _parsed(text: str) -> Sheet:
     fields = json.loads(text)
     fields["lines"] = [
-        Line(id, label, Values(*(tuple(map(tuple, part)) for part in values)), others)
-        for id, label, values, others in fields["lines"]
+        Line(id, label, Values(*(tuple(map(tuple, part)) for part in values)), *rest)
+        for id, label, values, *rest in fields["lines"]
     ]
     return Sheet(**fields)

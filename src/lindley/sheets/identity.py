@@ -120,7 +120,8 @@ def _identified(seen: Comparison, pairs: Pairs) -> list[Line]:
             if row.id is not None and row.id not in unused:
                 unused[row.id] = numbered(row.id)
             taken.add(id := next(filter(is_free, unused[row.id])))
-        lines.append(Line(id, line.label or labels.get(id), line.values, line.others))
+        label = line.label or labels.get(id)
+        lines.append(Line(id, label, line.values, line.others, bool(line.label)))
     return lines
 
 
