@@ -123,7 +123,7 @@ def _among_waiting(seen: Comparison, rows: dict[int, Line], other: Sheet, old: l
     matches, told_at = Pairs(), seen.log.told_at
     began = min(told_at[line.id] for line in other.results)
     for plan in seen.holding({line.id for line in rows.values()}) if rows else ():
-        first = min((told_at[line.id] for line in plan.results), default=seen.log.length)
+        first = min(told_at.get(line.id, seen.log.length) for line in plan.lines)
         if other.name == TOLD or (plan.since <= began < first and _may_be_copy(plan, other)):
             matches |= seen.alike(
                 {index: line for index, line in rows.items() if line.id in plan.by_id},
