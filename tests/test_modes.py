@@ -115,7 +115,7 @@ def test_a_mode_that_rises_far_out_in_the_priors_tail(effort, law, density, cent
         ANY,
         likelihood=lambda a, b: {"y": law(a), "z": dist.Normal(b, 0.001)},
     )
-    study, grid = ly.Study(model, effort=effort), np.linspace(-30, 30, 120_001)
+    study, grid = ly.Study(model, effort=effort), np.linspace(-45, 45, 90_001)
     log_density = stats.norm.logpdf(grid)
     for y in centre + np.random.default_rng(0).normal(0, 0.03, count):
         study.tell({"d": 0}, {"y": y, "z": 0.5})

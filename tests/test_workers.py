@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -167,3 +168,23 @@ def test_a_program_loses_only_the_runs_at_fault():
 def test_a_broken_program_is_explained(command, message):
     with pytest.raises(ly.SimulatorError, match=message):
         ly.eig(model_of(command), {"d": 1})
+
+
+BATCHED_SOLVES = """
+from lindley.compiled import across_cores, compiled
+
+def solves(a, b):
+    step = lambda i, x: jax.scipy.linalg.solve_triangular(a * i + np.eye(8), x, lower=True)
+    return jax.lax.fori_loop(0, 10, step, b)
+
+program, a = compiled(solves), np.full((4096, 8, 8), 0.01)
+print(len(across_cores(lambda _: program(a, a), range(8))))
+"""
+
+
+@pytest.mark.parametrize("first", ["import lindley", "jax.numpy.zeros(1)"])
+def test_batched_linear_algebra_in_several_threads_does_not_deadlock(first):
+    program = f"import jax, numpy as np; {first}\n{BATCHED_SOLVES}"
+    environment = {name: value for name, value in os.environ.items() if "NPROC" not in name}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, timeout=120)
+    assert int(printed) == 8

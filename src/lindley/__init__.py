@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from lindley.cores import concurrent_programs as _concurrent_programs
 from lindley.errors import (
     DesignError,
     LindleyError,
@@ -14,6 +15,8 @@ from lindley.errors import (
     SimulatorError,
     StoreError,
 )
+
+_concurrent_programs()  # now, before the user's own code starts JAX
 
 if TYPE_CHECKING:
     from lindley import active, problems

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.cores import core_count
+from lindley.cores import concurrent_programs
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -92,4 +92,4 @@ def across_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> l
 
 @cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(core_count(), 8), thread_name_prefix=_THREAD)
+    return ThreadPoolExecutor(concurrent_programs(), thread_name_prefix=_THREAD)
