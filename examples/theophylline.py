@@ -12,6 +12,7 @@ the samples nearest to those times, and the rest of their samples are predicted.
 
 import csv
 import sys
+import warnings
 
 import jax.numpy as jnp
 import numpy as np
@@ -100,6 +101,8 @@ def read_subjects(path):
 
 
 def main(path):
+    # The subjects' real doses and times differ a little from those that the plan may choose.
+    warnings.filterwarnings("ignore", "design-out-of-range", ly.LindleyWarning)
     try:
         subjects = read_subjects(path)
     except (OSError, ValueError, csv.Error) as error:
