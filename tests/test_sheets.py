@@ -16,7 +16,9 @@ import lindley as ly
 from lindley.model.layout import Layout
 from lindley.sheets import files
 from lindley.sheets.columns import Columns
+from lindley.sheets.formulas import mark_formulas
 from lindley.sheets.reading import read_sheet, read_table
+from lindley.sheets.values import Values, resemblances
 
 LABELS = ["=1+1", "Grün", "007"]
 MODEL = ly.Model(
@@ -294,3 +296,75 @@ def test_a_row_that_may_not_be_an_observation_is_refused(tmp_path, below, messag
     (path := tmp_path / "sheet.csv").write_text("sample,d,y\na,4,3\nb,6,7\n" + below)
     with pytest.raises(ly.SheetError, match=message):
         read_sheet(path, columns_in(None))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("d;y\n1;10\n2;12\n3;14\n6;36\n", "row 5, holds the sums or the means"),
+        ("name;d;y\na;1;10\nb;2;12\nc;4;15\nMittel;2,33;12,33\n", "row 5, holds the sums"),
+        ("d;y;;\n1;10;11;12\n", "row 2, has a number beside 'y'"),
+        ("d;y\n1;1\n3;0\n2;5\n2;2\n", None),
+        ("d;y\n1;10,1\n3;12,2\n2;11,0\n2;11,1\n", None),
+        ("d;y;\n1;10;by AB\n", None),
+    ],
+)
+def test_totals_and_replicates_within_the_table(tmp_path, text, message):
+    (path := tmp_path / "sheet.csv").write_text(text)
+    if message:
+        with pytest.raises(ly.SheetError, match=message):
+            read_sheet(path, columns_in(None))
+    else:
+        assert len(read_sheet(path, columns_in(None))) == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    ("formula", "cause"),
+    [
+        ("=AVERAGE(B2:B3)", "summarises"),
+        ("=SUM([.B$2:.B3])", "summarises"),
+        ("=SUBTOTAL(109,Table1[y])", "summarises"),
+        ("=C4*2", "empty cell"),
+        ("=[.C4]/[.A4]", "empty cell"),
+        ("=E4+1", "empty cell"),
+        ("=SUM(F4:H4)", "empty cell"),
+        ("=AVERAGE(C4,D4)", None),
+        ('=IF(C4="",D4,C4)', None),
+        ("=LOG10(D4)*$C$1", None),
+        ("=SUM(D$2:D4)+B3", None),
+        ("='C4 raw'!C4+SUM(Raw!B2:B3)+[$Raw.C4]", None),
+    ],
+)
+def test_a_formula_shows_a_total_or_a_missing_input(formula, cause):
+    rows = [["d", "y", 2], [1, 5], [2, 6], [3, 0, "", 7, 0]]
+    mark_formulas(rows, {(3, 1): formula, (3, 4): "=C4-1"})
+    assert cause in rows[3][1].cause if cause else rows[3][1] == 0
+
+
+def test_formulas_are_examined_in_each_kind_of_workbook(tmp_path):
+    write_xlsx(tmp_path / "a.xlsx", ("=C2+5", 5), "General")
+    write_ods(tmp_path / "a.ods", *ods("float", 5, "5", 'table:formula="of:=[.C2]+5"'))
+    for path in tmp_path.iterdir():
+        with pytest.raises(ly.SheetError, match=r"row 2, column 'd'.*from an empty cell"):
+            read_sheet(path, columns_in(None))
+
+
+def test_a_format_that_may_change_a_numbers_meaning_is_refused(tmp_path):
+    write_xlsx(path := tmp_path / "a.xlsx", 0.5, '"<"0.0')
+    with pytest.raises(ly.SheetError, match="gets its < from the cell's format"):
+        read_sheet(path, columns_in(None))
+    write_xlsx(path, 0.4, "0%")
+    book = openpyxl.load_workbook(path)
+    book.active.append([0.5, 1])
+    book.save(path)
+    with pytest.raises(ly.SheetError, match=r"row 3.*may mean 0\.5% or 50%"):
+        read_sheet(path, columns_in("%"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_alike"),
+    [(123.4, 120, True), (-1187.5, -1200, True), (126.5, 120, False), (13.2, 10, False)],
+)
+def test_rounding_to_two_significant_digits_is_recognised(first, second, is_alike):
+    old, new = (Values((("d", 1.0),), (("y", float(each)),)) for each in (first, second))
+    assert bool(resemblances([new], [old])) == is_alike

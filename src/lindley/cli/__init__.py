@@ -107,7 +107,7 @@ def tell(
     values
         The design and the outcome. An outcome may be `y=<0.5` (in quotes), `y=NA` or `y=failed`.
     sheet
-        A CSV or xlsx file with the model's column names. All of it is imported, or none.
+        A CSV, xlsx, xls or ods file with the model's column names. All of it is imported, or none.
     id
         A name for the observation. Telling the same again then changes nothing.
     new

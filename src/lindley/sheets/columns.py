@@ -64,7 +64,10 @@ class Columns:
         text, unit = tidied(cell), self._units.get(name) or heading_unit
         if variable is not None:
             if not text:
-                raise ValueError("is empty. Give the setting that was used")
+                raise ValueError(
+                    "is empty. Give the setting that was used in each row, and not in one cell "
+                    "that is merged across rows"
+                )
             return _number(cell, text, read, unit)
         if text.lower() in _MISSING:
             return None
@@ -138,7 +141,10 @@ def _number(cell: Any, text: str, read: Reader, unit: str | None) -> float:
     if isinstance(cell, datetime.timedelta):
         return _elapsed(cell.total_seconds(), unit)
     if isinstance(cell, datetime.date):
-        raise ValueError("is a date. Give a number, in a cell that is formatted as one")
+        raise ValueError(
+            "is a date. Give a number, in a cell that is formatted as one; an elapsed time of a "
+            "day or more needs the format [h]:mm"
+        )
     try:
         return _whole_if_it_is(read(text))
     except ValueError:
@@ -157,6 +163,11 @@ def _number(cell: Any, text: str, read: Reader, unit: str | None) -> float:
 
 
 def _in_unit(quantity: Quantity, unit: str | None) -> float:
+    if quantity.unit in ("<", ">", "<=", ">=", "≤", "≥"):
+        raise ValueError(
+            f"gets its {quantity.unit} from the cell's format. If it is a limit, type the sign "
+            "into the cell, as in <0.5; if not, change the format"
+        )
     if unit and canonical(unit) != canonical(quantity.unit):
         raise ValueError(
             f"is in {quantity.unit}, and the column's unit is {unit}. Convert it, and give it as "

@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from lindley.errors import SheetError
 from lindley.sheets.columns import Columns
-from lindley.sheets.numerals import tidied
+from lindley.sheets.numerals import is_numeric, tidied
 
 Numbered = tuple[int, list[Any]]
 """A row's number as a spreadsheet shows it, and its cells."""
@@ -20,7 +21,7 @@ _SUMMARY = re.compile(
 _PERHAPS_SUMMARY = re.compile(
     r"(min|max)(imum)?\W*|count\W*|n\W*|.*\b(total|mean|average)\b.*", re.I
 )
-_NUMERIC = re.compile(r"[<>≤≥]?\s*[+-]?[.,]?\d.*")
+_SMALL = 9
 
 
 def observations_among(
@@ -92,27 +93,43 @@ def units_in(row: list[Any], place: Mapping[str, int], columns: Columns) -> dict
     return {name: re.sub(r"^[(\[](.*)[)\]]$", r"\1", texts[at]) for name, at in words.items()}
 
 
-def check_is_no_total(where: str, above: list[list[Any]], last: list[Any]) -> None:
-    """Refuse a row set off at the end that holds the sums or the means of the rows above it."""
+def check_is_no_total(
+    where: str, above: list[list[Any]], last: list[Any], is_set_off: bool
+) -> None:
+    """Refuse a row at the end that holds the sums or the means of the rows above it."""
     columns = [
         (value, numbers)
         for value, column in zip(last, zip(*above, strict=True), strict=True)
         if isinstance(value, int | float)
         and len(numbers := [each for each in column if isinstance(each, int | float)]) > 1
     ]
-    sums = [_rounds(sum(numbers), value) and value != 0 for value, numbers in columns]
-    means = [_rounds(sum(numbers) / len(numbers), value) for value, numbers in columns]
-    could_be_a_replicate = all(value in numbers for value, numbers in columns)
-    if all(map(max, sums, means)) and not could_be_a_replicate:
+
+    def is_total(value: float, numbers: list[float]) -> bool:
+        # In the table itself, a centre point may well be the mean to the digits that all have.
+        fewest = 1 if is_set_off else 1 + max(map(_decimals, numbers))
+        return any(
+            math.isclose(exact, value)
+            or (_decimals(value) >= fewest and round(exact, _decimals(value)) == value)
+            for exact in (sum(numbers) or math.nan, sum(numbers) / len(numbers))
+        )
+
+    if all(value in numbers for value, numbers in columns):  # which a replicate's may be
+        return
+    # Small whole numbers are often the sums or the means of others by chance.
+    is_telling = len(columns) > 1 and any(
+        len(numbers) > 2 and value not in numbers and (value % 1 or abs(value) > _SMALL)
+        for value, numbers in columns[-1:]
+    )
+    if (is_set_off or is_telling) and all(is_total(*each) for each in columns):
+        remedy = "delete the empty row above it" if is_set_off else "move it up among the others"
         raise SheetError(
-            f"{where} stands apart, and holds the sums or the means of the rows above. If it is a "
-            "summary, delete it; if it is an observation, delete the empty row above it."
+            f"{where} {'stands apart, and ' * is_set_off}holds the sums or the means of the rows "
+            f"above. If it is a summary, delete it; if it is an observation, {remedy}."
         )
 
 
-def _rounds(exact: float, shown: float) -> bool:
-    decimals = len(repr(float(shown)).rstrip("0").partition(".")[2])
-    return math.isclose(exact, shown) or (decimals > 0 and round(exact, decimals) == shown)
+def _decimals(value: float) -> int:
+    return max(-int(Decimal(repr(value)).normalize().as_tuple().exponent), 0)
 
 
 def _texts(row: list[Any]) -> dict[int, str]:
@@ -123,7 +140,7 @@ def _is_prose(
     row: list[Any], filled: list[str], place: Mapping[str, int], columns: Columns
 ) -> bool:
     """Whether a row is a heading or a note: words alone, and none that the model could use."""
-    return not any(map(_NUMERIC.fullmatch, filled)) and not any(
+    return not any(map(is_numeric, filled)) and not any(
         tidied(row[index]) and columns.has_meaning(name, row[index])
         for name, index in place.items()
     )

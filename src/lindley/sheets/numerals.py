@@ -19,6 +19,11 @@ def tidied(cell: Any) -> str:
     return text.replace("\N{MINUS SIGN}", "-").strip().removeprefix("'")
 
 
+def is_numeric(text: str) -> bool:
+    """Whether it begins as a number or a limit does, and so is no mere word."""
+    return bool(re.match(r"[<>≤≥]?\s*[+-]?[.,]?\d", text))
+
+
 def decimal_marks(cells: Iterable[Any]) -> set[str]:
     """Those that the cells can only be read with."""
     marks = set()

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lindley.errors import LindleyError, SheetError
-from lindley.sheets.cells import Unusable
+from lindley.sheets.cells import Quantity, Unusable
 from lindley.sheets.columns import Columns
 from lindley.sheets.extent import Numbered, check_is_no_total, observations_among, units_in
 from lindley.sheets.files import MAX_ROWS, Grid, content, grids
-from lindley.sheets.numerals import decimal_marks, number, tidied
+from lindley.sheets.numerals import decimal_marks, is_numeric, number, tidied
 from lindley.sheets.units import canonical
 
 _HEADER_WITHIN = 200  # rows
@@ -71,6 +71,9 @@ def read_table(path: Path, columns: Columns, with_outcomes: bool = True) -> Tabl
     _check_widths(path, grid, header, body)
     values = _values(path, grid, units, body, place, columns)
     _check_last_rows(path, grid, body, values)
+    for name, at in place.items():
+        _check_unnamed(path, header, body, name, at)
+        _check_percentages(path, body, name, at)
 
     named = {found[0] for found in places.values()}
     others = {
@@ -148,9 +151,31 @@ def _check_last_rows(
     """A total may have no word beside it, or one in any language."""
     for index in range(len(body) - 1, max(len(body) - 1 - _SUMMARY_ROWS, 0), -1):
         n = body[index][0]
-        if not any(map(tidied, grid.rows[n - 2])):
-            *above, last = ([*row.values()] for row in values[: index + 1])
-            check_is_no_total(f"{path}, row {n},", above, last)
+        *above, last = ([*row.values()] for row in values[: index + 1])
+        check_is_no_total(f"{path}, row {n},", above, last, not any(map(tidied, grid.rows[n - 2])))
+
+
+def _check_unnamed(path: Path, header: list[Any], body: list[Numbered], name: str, at: int) -> None:
+    """A heading that is merged across several columns is stored in the first alone."""
+    if at + 1 < len(header) and tidied(header[at + 1]):
+        return
+    for n, row in body:
+        if at + 1 < len(row) and is_numeric(tidied(row[at + 1])):
+            raise SheetError(
+                f"{path}, row {n}, has a number beside '{name}', in a column with no heading. If it "
+                "is a replicate, give it a row of its own; otherwise give the column a heading."
+            )
+
+
+def _check_percentages(path: Path, body: list[Numbered], name: str, at: int) -> None:
+    """A cell that has lost its format shows 0.4 where its neighbours show 40%."""
+    if any(isinstance(row[at], Quantity) and row[at].unit == "%" for _, row in body):
+        for n, row in body:
+            if isinstance(cell := row[at], int | float) and 0 < abs(cell) <= 1:
+                raise SheetError(
+                    f"{path}, row {n}, column '{name}': {cell:g} stands among percentages, so it "
+                    f"may mean {cell:g}% or {100 * cell:g}%. Type it with its % sign."
+                )
 
 
 def _table(path: Path, data: bytes, names: list[str]) -> tuple[Grid, int, list[str]]:

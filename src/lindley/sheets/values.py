@@ -132,8 +132,10 @@ def _matrix(rows: list[Values]) -> tuple[Array, Array, Array]:
 
 
 def _half_of_last_digit(value: float) -> float:
-    decimals = 0 if value % 1 == 0 else -int(Decimal(repr(value)).as_tuple().exponent)
-    return 0.5 * 10.0**-decimals + _WORKBOOK_PRECISION * abs(value)
+    """Zeros at the end may come from rounding, once two significant digits stand before them."""
+    digits = Decimal(repr(value)).normalize()
+    place = min(int(digits.as_tuple().exponent), max(digits.adjusted() - 1, 0))
+    return 0.5 * 10.0**place + _WORKBOOK_PRECISION * abs(value)
 
 
 def _is_rounding(a: float | str, b: float | str) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from lindley.sheets.cells import Quantity, Unusable, error_cell, time_of_day
+from lindley.sheets.formulas import Place, mark_formulas
 
 Tabs = Iterator[tuple[str, list[list[Any]]]]
 
@@ -37,19 +38,22 @@ def _xlsx(data: bytes) -> Tabs:
         holds_stand_ins = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
     calculated = cache(lambda: sheets(values_only=True))
     for index, sheet in enumerate(sheets(values_only=False)):
-        rows, formulas, count = list[list[Any]](), [], 0
+        rows, formulas, count = list[list[Any]](), dict[Place, str](), 0
         for row in sheet.iter_rows():
             count = _checked_size(count + len(row))
             rows.append([_xlsx_cell(cell) for cell in row])
-            formulas += [(cell.row - 1, cell.column - 1) for cell in row if cell.data_type == "f"]
+            formulas |= {
+                (cell.row - 1, cell.column - 1): str(getattr(cell.value, "text", cell.value))
+                for cell in row
+                if cell.data_type == "f"
+            }
         results = list(calculated()[index].iter_rows()) if formulas else []
-        for i, j in formulas:
+        for (i, j), formula in formulas.items():
             result = results[i][j]
             is_absent = result.value is None and result.data_type != "str"
             is_stand_in = holds_stand_ins and (result.value is None or result.value == 0)
-            rows[i][j] = (
-                _uncalculated(rows[i][j]) if is_absent or is_stand_in else _xlsx_cell(result)
-            )
+            rows[i][j] = _uncalculated(formula) if is_absent or is_stand_in else _xlsx_cell(result)
+        mark_formulas(rows, formulas)
         yield sheet.title, rows
 
 
@@ -126,7 +130,7 @@ def _ods(data: bytes) -> Tabs:
             for column in table.iter(f"{_TABLE}table-column")
             for _ in range(_repeats(column, "columns"))
         ]
-        rows, empty_rows, count = list[list[Any]](), 0, 0
+        rows, formulas, empty_rows, count = list[list[Any]](), dict[Place, str](), 0, 0
         for element in table.iter(f"{_TABLE}table-row"):
             row, place = list[Any](), 0
             for cell in element:
@@ -134,12 +138,15 @@ def _ods(data: bytes) -> Tabs:
                 value, repeats = _ods_cell(cell, units.get(style, "")), _repeats(cell, "columns")
                 if value != "":  # a row ends with a run of empty cells as wide as the program's
                     row += [""] * (place - len(row)) + [value] * repeats
+                    if formula := cell.get(f"{_TABLE}formula"):
+                        formulas[len(rows) + empty_rows, place] = formula.removeprefix("of:")
                 place = _checked_size(place + repeats)
             repeats = _repeats(element, "rows")
             if row:
                 count = _checked_size(count + empty_rows + len(row) * repeats)
                 rows += [[]] * empty_rows + [row] * repeats
             empty_rows = 0 if row else empty_rows + repeats
+        mark_formulas(rows, formulas)
         yield table.get(f"{_TABLE}name", ""), rows
 
 
@@ -180,9 +187,9 @@ def _ods_text(element: ElementTree.Element) -> str:
     return (element.text or "") + "".join(_ods_text(each) + (each.tail or "") for each in element)
 
 
-def _uncalculated(formula: Any) -> Unusable:
+def _uncalculated(formula: str) -> Unusable:
     return Unusable(
-        str(getattr(formula, "text", formula)),
+        formula,
         "is a formula that has never been calculated. Open the file in a spreadsheet program, "
         "recalculate and save it, or write the value in its place",
     )
