@@ -42,6 +42,7 @@ def test_arithmetic_that_jax_would_get_wrong_is_refused(mean, variable, message)
         (lambda c, k: c * 10**-k, 0, 3),
         (lambda c, k: c * (1 + (10**-k < 0.5)), 1, 3),
         (lambda c, k: c * (1 + (2**-k < 0.7)), 1, 2),
+        (lambda c, k: c * (40 * 10**-k) * np.e ** -(40 * 10**-k), 1, 3),
         (lambda c, k: c * 2**k / 1e21, 64, 70),
         (lambda c, k: c * (1 + 2**k / 1e19), 62, 63),
         (lambda c, k: c * k**5 / 1e20, 1, 10_000),

@@ -8,14 +8,16 @@ test here makes copies of the function that differ only in those results, and co
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import GatherScatterMode
 
+from lindley.errors import ModelError
 from lindley.model.jaxprs import Frozen
+from lindley.model.traced import WholeNumberError
 
 _GROWING = ("mul", "integer_pow", "square", "reduce_prod", "cumprod", "dot_general")
 _ADDING = ("add", "sub", "reduce_sum", "cumsum")  # which can overflow only a narrow type
@@ -110,54 +112,63 @@ def _spoiled(result: jax.Array, is_wrong: Any, variant: bool) -> jax.Array:
     return jnp.where(is_wrong, other, result)
 
 
-FAULTS = {
-    _wrong_index: (
+class Fault(NamedTuple):
+    rule: Callable[..., Callable[..., Any] | None]  # of an equation and a `variant`
+    refusal: type[ModelError]  # of a model that is being built
+    report: str  # the end of the sentence
+
+
+FAULTS = (
+    Fault(
+        _wrong_index,
+        ModelError,
         "indexes an array beyond its end, where JAX would silently use another entry. Correct the "
-        "value, make the array as long as the index can be, or limit the index with jnp.clip."
+        "value, make the array as long as the index can be, or limit the index with jnp.clip.",
     ),
-    _wrong_whole_number: (
+    Fault(
+        _wrong_whole_number,
+        WholeNumberError,
         "raises a whole number to a negative power, or makes one too large to hold, where JAX "
         "would silently give nonsense. Compute with real numbers: write 10.0**-k for 10**-k, or "
-        "multiply by 1.0 first."
+        "multiply by 1.0 first.",
     ),
-}
-"""Each kind of fault, and the end of the sentence that reports it."""
-WHOLE_NUMBERS = FAULTS[_wrong_whole_number]
+)
 
 
-def fault_finder(function: Frozen) -> Callable[..., jax.Array] | None:
+def fault_finder(
+    function: Frozen, in_real_numbers: Callable[[], Frozen | None]
+) -> Callable[..., jax.Array] | None:
     """A function of the same inputs that says which of `FAULTS` change the result.
 
-    There is none if `function` has no operation that could go wrong.
+    There is none if `function` has no operation that could go wrong. A formula may give the same
+    at both spoiled values and something else between them, so where it can also be traced
+    `in_real_numbers`, that is one more copy.
     """
-    pairs = [
-        [function.rewritten(partial(rule, variant=variant)) for variant in (False, True)]
-        for rule in FAULTS
-    ]
+    groups = []
+    for fault in FAULTS:
+        spoiled = [function.rewritten(partial(fault.rule, variant=each)) for each in (False, True)]
+        copies = [each for each in spoiled if each is not function]
+        real = in_real_numbers() if copies and fault.refusal is WholeNumberError else None
+        groups.append([*copies, real] if real else copies)
 
     def faults(*inputs: Any) -> jax.Array:
         actual = jax.tree.leaves(function(*inputs))
         found = []
-        for copies in pairs:
+        for copies in groups:
             agreements = [
                 jnp.isclose(a * 1.0, b * 1.0, rtol=_SAME, atol=0, equal_nan=True).all()
                 for copy in copies
-                if copy is not function
                 for a, b in zip(jax.tree.leaves(copy(*inputs)), actual, strict=True)
             ]
             found.append(~jnp.array(agreements, bool).all())
         return jnp.stack(found)
 
-    return None if all(first is function for first, _ in pairs) else faults
+    return faults if any(groups) else None
 
 
 def takes_remainders(function: Frozen) -> bool:
     """Whether it might read the last digits of a number, which a large real number has lost."""
-
-    def rule(equation: Any) -> Callable[..., Any] | None:
-        return jax.lax.rem if equation.primitive.name == "rem" else None
-
-    return function.rewritten(rule) is not function
+    return "rem" in function.operations()
 
 
 def nudged(array: Any) -> Any:

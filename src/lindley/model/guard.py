@@ -1,5 +1,7 @@
 """Refuse parameters and designs at which a user's JAX function would silently compute nonsense."""
 
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,11 +12,12 @@ from lindley.arrays import Array
 from lindley.compiled import compiled, fixed_key, in_chunks
 from lindley.errors import DesignError, LindleyError, ModelError
 from lindley.model import anatomy
-from lindley.model.arithmetic import FAULTS, WHOLE_NUMBERS, fault_finder, takes_remainders
+from lindley.model.arithmetic import FAULTS, fault_finder, takes_remainders
 from lindley.model.audit import Probes
+from lindley.model.jaxprs import Frozen
 from lindley.model.outcomes import named
 from lindley.model.text import describe
-from lindley.model.traced import TracedFunction, WholeNumberError
+from lindley.model.traced import TracedFunction
 
 _ROWS = 64  # of parameters, at which each design that a user gives is tried
 _SETS = 64  # of particles, which are spread over the design space when the model is built
@@ -30,10 +33,16 @@ class Guard:
         def padded(result: Any, key: jax.Array) -> jax.Array:
             return jnp.pad(numbers := _numbers(result), (0, size - len(numbers)))
 
+        def in_real_numbers() -> Frozen | None:
+            with suppress(ModelError):
+                real = replace(traced, in_real_numbers=True).frozen(padded, traced.key_example)
+                return None if takes_remainders(real) else real
+            return None
+
         frozen = traced.frozen(padded, traced.key_example)
         if traced.in_real_numbers and takes_remainders(frozen):
             raise ModelError("Real numbers cannot stand in for whole ones in a remainder.")
-        faults = fault_finder(frozen)
+        faults = fault_finder(frozen, in_real_numbers)
         self.is_needed = faults is not None
         if faults is None:
             return
@@ -62,9 +71,8 @@ class Guard:
             traced = self._traced
             values = traced.space.decode(designs[row]) | traced.parameters.unpack(parameters[row])
             used = {name: value for name, value in values.items() if name in traced.arguments}
-            fault = list(FAULTS.values())[kind]
-            error = WholeNumberError if error is ModelError and fault is WHOLE_NUMBERS else error
-            raise error(f"At {describe(used)}, the {traced.role} {fault}")
+            error = FAULTS[kind].refusal if error is ModelError else error
+            raise error(f"At {describe(used)}, the {traced.role} {FAULTS[kind].report}")
 
 
 def _numbers(result: Any) -> jax.Array:

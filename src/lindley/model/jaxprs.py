@@ -41,6 +41,12 @@ class Frozen:
         # JAX keeps the mapped and differentiated forms of a jitted call, for all programs to share.
         return jax.jit(core.jaxpr_as_fun(self.jaxpr))
 
+    def operations(self) -> set[str]:
+        """The names of its primitives, at every depth."""
+        seen = set[str]()
+        self.rewritten(lambda equation: seen.add(equation.primitive.name))
+        return seen
+
     def rewritten(
         self, rule: Rule, constant: Callable[[Any], Any] = lambda value: value
     ) -> "Frozen":

@@ -232,10 +232,7 @@ class Model:
             outcomes = outcome_layout(traced)
             self.check_outcome_names(outcomes.shapes)
             _check_size("outcomes", outcomes.size, MAX_OUTPUTS)
-            found = LikelihoodFunction(traced, outcomes)
-            probes = Probes([self.prior, self.latent], self.feasible, traced.design_size)
-            self.guards.append(Guard(traced, probes))
-            return found, probes
+            return LikelihoodFunction(traced, outcomes), self._guard(traced)
 
         traced = TracedFunction(function, "likelihood", arguments, self.inputs, self.space)
         found, probes = traced.build(checked)
@@ -247,9 +244,14 @@ class Model:
             return {name: jax.numpy.asarray(value) for name, value in named(result).items()}
 
         simulator = traced.frozen(as_arrays, traced.key_example)
+        self._guard(traced)
+        return simulator
+
+    def _guard(self, traced: TracedFunction) -> Probes:
+        """Check its arithmetic now and at each later design. The probes serve other checks too."""
         probes = Probes([self.prior, self.latent], self.feasible, traced.design_size)
         self.guards.append(Guard(traced, probes))
-        return simulator
+        return probes
 
     def _check_process(self, process: Any, has_likelihood: bool) -> None:
         time = self.space.variables.get(process) if isinstance(process, str) else None

@@ -128,9 +128,8 @@ class TracedFunction:
     def _apply(
         self, use: Callable[..., Any], parameters: jax.Array, design: jax.Array, *inputs: Any
     ) -> Any:
-        named = self.parameters.unpack(parameters) | self.space.layout.unpack(design)
-        if self.in_real_numbers:
-            named = self.parameters.split(parameters) | self.space.layout.split(design)
+        read = Layout.split if self.in_real_numbers else Layout.unpack
+        named = read(self.parameters, parameters) | read(self.space.layout, design)
         if self.history:
             named["past"] = self.history.unpack(design[self.space.size :])
         if "key" in self.arguments:
