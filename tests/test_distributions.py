@@ -13,6 +13,7 @@ from lindley.compiled import compiled
 from lindley.model import distributions, families
 from lindley.model.censoring import marked_log_probability
 from lindley.model.outcomes import Mark
+from lindley.model.tails import poisson_tail
 from tests.exact import moments
 from tests.models import assert_estimate, assert_moments, gaussian_eig
 
@@ -244,3 +245,14 @@ def test_only_exact_classes_have_closed_forms():
     plain = dist.Normal(0.0, 1.0)
     assert families.family(plain.expand([3]).to_event(1)) is families.Family.NORMAL
     assert [families.family(each) for each in (Shifted(), plain.mask(False))] == [None, None]
+
+
+@pytest.mark.parametrize("last", [30, 9_999, 10_001, 1e6, 1e8])
+def test_a_poisson_tail_agrees_with_the_sum_of_its_masses(last):
+    rates = last + np.sqrt(last) * np.array([-5, -1, 0, 0.001, 2, 20])
+    counts = np.arange(max(last - 30 * last**0.5, 0), last + 50 * last**0.5).astype(int)
+    masses = stats.poisson.pmf(counts[:, None], rates)
+    with jax.enable_x64(True):
+        for side, kept in (1, counts > last), (-1, counts <= last):
+            found = np.asarray(poisson_tail(jnp.float64(last), rates, side))
+            assert found == pytest.approx(masses[kept].sum(axis=0), rel=2e-5, abs=0)

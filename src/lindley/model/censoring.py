@@ -1,7 +1,6 @@
 """Outcomes that are known only to lie beyond a limit, or not at all."""
 
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar, final
 
 import jax
@@ -22,6 +21,7 @@ from lindley.model.distributions import (
     sample,
 )
 from lindley.model.outcomes import Mark
+from lindley.model.tails import betainc, gammainc, poisson_tail
 
 _BINOMIAL = (dist.BinomialProbs, dist.BinomialLogits)
 _GEOMETRIC = (dist.GeometricProbs, dist.GeometricLogits)
@@ -111,11 +111,12 @@ def marked_log_probability(law: Any, values: jax.Array, marks: jax.Array) -> jax
         return log_probability(dist.MultivariateNormal(base.loc * seen, covariance), values * seen)
 
     # Entries that are not seen get a value that is allowed, or their gradients would be NaN.
-    allowed = jnp.where(seen, values, _inside(base))
+    inside = _inside(base)
+    allowed = jnp.where(seen, values, inside)
     logs = jnp.where(seen, log_probability(base, allowed, axis=()), 0)
     for mark, side in ((Mark.BELOW, -1), (Mark.ABOVE, 1)) if has_tails(base) else ():
         # A tail that goes unused is taken far from a large count, near which it converges slowly.
-        limits = jnp.where(marks == mark, values, _inside(base))
+        limits = jnp.where(marks == mark, values, inside)
         logs = jnp.where(marks == mark, _log_tail(base, limits, side), logs)
     return logs.sum()
 
@@ -197,7 +198,7 @@ def _combined_log_tail(law: Any, limit: Any, side: int) -> Any:
 def _count_tail(law: Any, last: jax.Array, side: int) -> Any:
     """The probability of a count above `last`, or of one up to it."""
     if behaves_as(law, dist.Poisson):
-        return (special.gammainc if side > 0 else special.gammaincc)(last + 1, law.rate)
+        return poisson_tail(last, law.rate, side)
     if behaves_as(law, *_GEOMETRIC):
         failures = (last + 1) * jnp.log1p(-law.probs)
         return jnp.exp(failures) if side > 0 else -jnp.expm1(failures)
@@ -211,7 +212,7 @@ def _count_tail(law: Any, last: jax.Array, side: int) -> Any:
         return jnp.where((counts > last) == (side > 0), masses, 0).sum(axis=0)
     else:
         return 1 - law.cdf(last) if side > 0 else law.cdf(last)
-    return _betainc(first, second, chance) if side > 0 else _betainc(second, first, 1 - chance)
+    return betainc(first, second, chance) if side > 0 else betainc(second, first, 1 - chance)
 
 
 def _continuous_log_tail(law: Any, limit: jax.Array, side: int) -> Any:
@@ -222,9 +223,9 @@ def _continuous_log_tail(law: Any, limit: jax.Array, side: int) -> Any:
         same, opposite = (_log_tail(law.base_dist, inner, each) for each in (side, -side))
         return jnp.where(sign > 0, same, opposite)
     if behaves_as(law, dist.Gamma):
-        below = _gammainc(law.concentration, law.rate * limit)
+        below = gammainc(law.concentration, law.rate * limit)
     elif behaves_as(law, dist.Beta):
-        below = _betainc(law.concentration1, law.concentration0, limit)
+        below = betainc(law.concentration1, law.concentration0, limit)
     else:
         below = law.cdf(limit)
     # Where a difference from one has lost its digits, the density over its own rate of decay
@@ -234,26 +235,3 @@ def _continuous_log_tail(law: Any, limit: jax.Array, side: int) -> Any:
     far = density - jnp.log(jnp.maximum(jnp.abs(decay), 1e-300))
     is_resolved = tail > (1e-11 if side > 0 else 1e-290)
     return jnp.where(is_resolved, jnp.log(jnp.maximum(tail, 1e-300)), far)
-
-
-def _by_differences(function: Callable[..., Any]) -> Callable[..., Any]:
-    """JAX lacks some derivatives of these functions of positive arguments, and latents need two."""
-    smooth = jax.custom_jvp(function)
-
-    def slope(arguments: tuple[Any, ...], changes: tuple[Any, ...]) -> Any:
-        total = 0
-        for index, (value, change) in enumerate(zip(arguments, changes, strict=True)):
-            room = jnp.minimum(value, 1 - value) if index == 2 else value  # the third is a share
-            step = 1e-4 * jnp.maximum(jax.lax.stop_gradient(room), 1e-12)
-            ahead, behind = (
-                smooth(*arguments[:index], value + each, *arguments[index + 1 :])
-                for each in (step, -step)
-            )
-            total += jnp.nan_to_num((ahead - behind) / (2 * step)) * change
-        return smooth(*arguments), total
-
-    smooth.defjvp(slope)
-    return lambda *arguments: smooth(*(jnp.asarray(each, float) for each in arguments))
-
-
-_gammainc, _betainc = _by_differences(special.gammainc), _by_differences(special.betainc)
