@@ -1,5 +1,6 @@
 """Posteriors with several modes keep the mass of each, however light."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -137,7 +138,7 @@ def resonance(width):
 
 
 @pytest.mark.parametrize(
-    ("width", "effort"), [(0.1, "standard"), (0.005, "standard"), (0.05, "realtime")]
+    ("width", "effort"), [(0.1, "standard"), (1e-6, "standard"), (0.005, "realtime")]
 )
 def test_a_narrow_resonance_between_the_particles(width, effort):
     """The background is integrated out exactly, as a covariance that the readings share."""
@@ -167,3 +168,91 @@ def test_readings_that_agree_in_the_priors_tail_are_not_all_taken_for_outliers()
     study.tell_all([({"d": 0}, y) for y in readings])
     assert study.posterior.mean()["a"] == pytest.approx(readings.mean(), abs=0.001)
     assert study.posterior.std()["a"] == pytest.approx(0.02 / 12**0.5, rel=0.1)
+
+
+def assert_matches(posterior, name, grid, log_density):
+    weights = special.softmax(log_density)
+    mean = weights @ grid
+    sd = np.sqrt(weights @ (grid - mean) ** 2)
+    assert posterior.mean()[name] == pytest.approx(mean, abs=0.1 * sd)
+    assert posterior.std()[name] == pytest.approx(sd, rel=0.1)
+
+
+def comb(teeth, width):
+    def likelihood(length):
+        return dist.Normal(jnp.exp(-((jnp.sin(np.pi * teeth * length) / width) ** 2)), 0.05)
+
+    return ly.Model({"length": dist.Beta(2.0, 4.0)}, ANY, likelihood=likelihood)
+
+
+@pytest.mark.parametrize("width", [1e-3, 1e-8])
+def test_each_tooth_of_a_comb_gets_the_priors_mass(width):
+    study, teeth = ly.Study(comb(40, width)), np.arange(1, 40) / 40
+    study.tell({"d": 0}, 0.9)
+    assert_matches(study.posterior, "length", teeth, stats.beta.logpdf(teeth, 2, 4))
+    nearest = np.round(study.posterior.particles["length"] * 40).astype(int)
+    masses = np.bincount(nearest, study.posterior.weights, 41)[1:40]
+    assert masses == pytest.approx(stats.beta.pdf(teeth, 2, 4) / 40, abs=0.01)
+
+
+def test_more_needles_than_a_belief_can_hold_are_refused():
+    study = ly.Study(comb(3000, 1e-8), effort="realtime")
+    with pytest.raises(ly.OutcomeError, match="hundreds of narrow peaks"):
+        study.tell({"d": 0}, 0.9)
+    assert not len(study.observations)
+
+
+def test_a_needle_inside_loops_and_branches():
+    def likelihood(line, lines, mode):
+        def add(index, total):
+            shifts = jnp.array([0.0, -5000.0]) - 9000 * index
+            peaks = jax.lax.map(lambda x: jnp.exp(-(((line + x - 431.7) / 1e-6) ** 2)), shifts)
+            return total + peaks.sum()
+
+        return dist.Normal(jax.lax.fori_loop(0, lines, add, 0.0) if mode == "on" else 0.0, 0.05)
+
+    design = {"lines": ly.Integer(1, 3), "mode": ly.Choice(["off", "on"])}
+    model = ly.Model({"line": dist.Uniform(0.0, 1000.0)}, design, likelihood=likelihood)
+    study, offsets = ly.Study(model, effort="realtime"), np.linspace(-3, 3, 2001)
+    study.tell({"lines": 2, "mode": "on"}, 0.7)
+    log_density = stats.norm.logpdf(0.7, np.exp(-(offsets**2)), 0.05)
+    assert_matches(study.posterior, "line", 431.7 + 1e-6 * offsets, log_density)
+
+
+STUDENT = ly.Model(
+    {"a": dist.Normal()}, {"d": ly.Real(0, 1000)}, likelihood=lambda a, d: heavy_tailed(a * d)
+)
+
+
+def test_a_second_mode_that_fits_no_better_is_found_and_a_lone_stray_is_warned_of():
+    study, told = ly.Study(STUDENT), [300, 300.05, -800, -800.05]
+    study.tell({"d": 1000}, told[0])
+    study.tell({"d": 1000}, told[1])
+    with pytest.warns(ly.LindleyWarning, match="surprising-outcome: Observation 3"):
+        study.tell({"d": 1000}, told[2])
+    study.tell({"d": 1000}, told[3])
+    grid = np.add.outer([-0.8, 0.3], np.linspace(-0.002, 0.002, 2001)).ravel()
+    scores = sum(np.log(student_density(y, 1000 * grid)) for y in told)
+    assert_matches(study.posterior, "a", grid, stats.norm.logpdf(grid) + scores)
+
+
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
+@pytest.mark.parametrize("effort", ["realtime", "standard"])
+def test_particles_that_come_late_to_a_mode_settle_and_weigh_it(effort):
+    told, grid = [0, 0.05, 7, 7.02, 6.98, 7, 7.05, 6.95], np.linspace(-2, 9, 22_001)
+    log_density = stats.norm.logpdf(grid) + sum(np.log(student_density(y, grid)) for y in told)
+    for seed in range(4):
+        study = ly.Study(STUDENT, effort=effort, seed=seed)
+        study.tell_all([({"d": 1}, y) for y in told])
+        assert_matches(study.posterior, "a", grid, log_density)
+        evidence = special.logsumexp(log_density) + np.log(grid[1] - grid[0])
+        assert study.keeper.inference().belief().log_evidence == pytest.approx(evidence, abs=0.5)
+
+
+def test_a_very_thin_curved_ridge_keeps_its_length():
+    """Given the product, the density of one factor is its prior's over its value."""
+    prior = {"field": dist.Uniform(0.0, 1000.0), "gain": dist.Uniform(1.0, 3.0)}
+    model = ly.Model(prior, ANY, likelihood=lambda field, gain: dist.Normal(field * gain, 1e-5))
+    study, gains = ly.Study(model), np.linspace(1, 3, 2001)
+    study.tell({"d": 0}, 431.7)
+    assert_matches(study.posterior, "gain", gains, -np.log(gains))

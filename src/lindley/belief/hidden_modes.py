@@ -6,23 +6,28 @@ beyond a valley (O'Hagan and Pericchi, 2012). The other kind is a needle on a pl
 narrow resonance in a wide scan, which falls between the particles.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.belief import seams
 from lindley.belief.moves import CAREFUL, Cloud, metropolis, walked
+from lindley.belief.narrow_modes import kernels
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.tempering import Unreachable
-from lindley.belief.updating import Widened, by_member, rebuild
+from lindley.belief.updating import Widened, better, by_member, rebuild
+from lindley.model.mixture import Mixture
 from lindley.model.prior import Points, Prior
 
 BATCH = 2**16  # draws in a search for needles
 _POINTS = 2048  # that are tried in the tail, and that climb
-_ENOUGH = 64  # draws on needles, to show how many there are
+_ENOUGH = 512  # draws on needles, to show how many there are
+_WALKS = 4  # to one seam after another
 _REACH = 12  # of the prior's spreads, to either side; the moves' own proposals go about as far
 _DEEPEST = 100  # nats of prior density below the particles', past which a model may break down
 _LEAD = 1  # nats of likelihood by which a point must beat every particle
@@ -31,6 +36,12 @@ _PRIOR_POWERS = 1 / 64, 1 / 8, 1, 1
 _STEPS, _MOST_LEGS = 8, 16  # of each kind in one leg of a climb, and legs at each power
 _STILL_CLIMBING = 0.2  # nats that the highest point gains in a leg
 _FINEST = 1e-8  # of the prior's spreads: the shortest step
+_UNCOVERED = 10  # nats by which the posterior's density exceeds the proposal's, at a missed mode
+_MOST_LACKING = 0.15  # of the needles
+
+
+class TooManyNeedles(Exception):
+    """Only some of them were found, and those must not stand for all."""
 
 
 @dataclass(frozen=True)
@@ -43,41 +54,113 @@ class Search:
     reserve: float
 
     def in_the_tail(self, belief: Belief) -> Belief:
-        return self._each_member(belief, self._far_points)
+        def step(member: Belief, prior: Prior) -> Belief:
+            cloud = self._scored(self._far_points(member, prior))
+            is_new = partial(_leads, member)
+            if summits := self._summits(member, prior, cloud.take(is_new(cloud)), is_new):
+                return self._with(member, prior, Mixture.fit(self.rng, summits.points.coordinates))
+            return member
 
-    def for_needles(self, belief: Belief, unexplained: RecordLikelihood, batches: int) -> Belief:
-        """Points are first tried on the few `unexplained` observations alone, which is quick."""
+        return self._each_member(belief, step)
 
-        def hits(member: Belief, prior: Prior) -> Points:
-            widened, found = Widened(self.rng, member, prior), list[Points]()
-            to_beat = np.nanmax(unexplained(member.points.values)) + _LEAD
-            # A widened draw loses up to a few nats of the record's likelihood in each dimension.
-            hopeless = member.weights @ np.nan_to_num(member.log_likelihood) - 3 * prior.dimension
-            while len(found) < batches and sum(len(x.values) for x in found) < _ENOUGH:
-                points = widened.draw(self.rng, BATCH)
-                points = points.take(points.log_prior > widened.plausible)
-                scores = unexplained(points.values)
-                points = points.take(np.flatnonzero(scores > to_beat)[: 2 * _POINTS])
-                found.append(points.take(self.record(points.values) > hopeless))
-            return Points.joined(found)
-
-        # These fit the other observations only roughly, so they may climb before they are judged.
-        return self._each_member(belief, hits, must_lead=False)
-
-    def _each_member(
-        self, belief: Belief, starts: Callable[[Belief, Prior], Points], must_lead: bool = True
+    def for_needles(
+        self, belief: Belief, unexplained: RecordLikelihood, batches: int, is_fullest: bool
     ) -> Belief:
-        changed = []
+        """Among so many batches of random draws, and along `seams`. May raise `TooManyNeedles`."""
 
         def step(member: Belief, prior: Prior) -> Belief:
-            found = self._with_modes(member, prior, starts(member, prior), must_lead)
-            changed.append(found is not member)
+            widened = Widened(self.rng, member, prior)
+            hits = partial(self._hits, member, prior, widened, unexplained, batches, is_fullest)
+
+            def excess(cloud: Cloud) -> Array:
+                return np.asarray(cloud.log_target(1) - widened.log_density(cloud.points))
+
+            # A mode that explains this observation at the cost of another fits no better in all.
+            usual = excess(self._scored(member.resampled(self.rng, _POINTS))).max() + _LEAD
+
+            def is_new(cloud: Cloud) -> Array:
+                return np.asarray(_leads(member, cloud) | (excess(cloud) > usual))
+
+            # Hits fit the other observations only roughly, so they climb before they are judged.
+            if not (summits := self._summits(member, prior, hits(), is_new)):
+                return member
+            found = self._with(member, prior, self._covering(summits, prior))
+            if found is not member and self._lacks(found, prior, hits()):
+                raise TooManyNeedles
+            return found
+
+        return self._each_member(belief, step)
+
+    def _each_member(self, belief: Belief, step: Callable[[Belief, Prior], Belief]) -> Belief:
+        changed = []
+
+        def watched(member: Belief, prior: Prior) -> Belief:
+            changed.append((found := step(member, prior)) is not member)
             return found
 
         if self.prior.shares is None:
             return step(belief, self.prior)
-        joined = by_member(belief, self.prior, self.prior.shares, step)
+        joined = by_member(belief, self.prior, self.prior.shares, watched)
         return joined if any(changed) else belief
+
+    def _hits(
+        self,
+        belief: Belief,
+        prior: Prior,
+        widened: Widened,
+        unexplained: RecordLikelihood,
+        batches: int,
+        is_fullest: bool,
+    ) -> Cloud:
+        """Points are first tried on the one `unexplained` observation alone, which is quick."""
+        found, held = list[Cloud](), belief.points.values[np.isfinite(belief.log_weights)]
+        to_beat = np.nanmax(unexplained(held)) + _LEAD
+        # A widened draw loses up to a few nats of the record's likelihood in each dimension.
+        hopeless = belief.weights @ np.nan_to_num(belief.log_likelihood) - 3 * prior.dimension
+
+        def count() -> int:
+            return sum(len(each.start) for each in found)
+
+        def candidates() -> Iterator[Points]:
+            yield from (widened.draw(self.rng, BATCH) for _ in range(batches))
+            # A few hits by chance show that there are needles, but not how many.
+            if is_fullest or count():
+                yield from self._along_seams(belief, prior, widened, unexplained)
+
+        for points in candidates():
+            points = points.take(points.log_prior > widened.plausible)
+            better = np.flatnonzero(unexplained(points.values) > to_beat)
+            cloud = self._scored(points.take(self.rng.permutation(better)[: 2 * _POINTS]))
+            found.append(cloud.take(cloud.start > hopeless))
+            if count() >= _ENOUGH:
+                break
+        return Cloud.joined(found)
+
+    def _along_seams(
+        self, belief: Belief, prior: Prior, widened: Widened, unexplained: RecordLikelihood
+    ) -> Iterator[Points]:
+        """A spot in a plane lies on two seams, so each walk sets out from the end of the last."""
+        here = belief.resampled(self.rng, _POINTS).coordinates
+        for _ in range(_WALKS if prior.dimension > 1 else 1):
+            anywhere = widened.draw(self.rng, _POINTS).coordinates
+            ends = np.where(self._few_coordinates(), anywhere, here)
+            path = list(seams.approaches(self.rng, prior, unexplained, here, ends))
+            here = path[-1].coordinates
+            yield Points.joined(path)
+
+    def _lacks(self, belief: Belief, prior: Prior, again: Cloud) -> bool:
+        """Whether many good hits of a second search lie on needles that `belief` does not have."""
+        again = again.take(again.start > belief.weights @ np.nan_to_num(belief.log_likelihood) - 2)
+        covering = self._covering(self._scored(belief.resampled(self.rng, _POINTS)), prior)
+        if not len(again.start):
+            return False
+        excess = again.log_target(1) - covering.log_density(again.points.coordinates)
+        return bool((excess > belief.log_evidence + _UNCOVERED).mean() > _MOST_LACKING)
+
+    def _covering(self, cloud: Cloud, prior: Prior) -> Mixture:
+        """A fitted mixture follows ridges, and kernels part the teeth of a comb."""
+        narrow = kernels(self.rng, cloud, partial(self._bridge, prior), self.prior.outline[1])
+        return Mixture.fit(self.rng, cloud.points.coordinates).blended(narrow, 0.5)
 
     def _far_points(self, belief: Belief, prior: Prior) -> Points:
         """Particles with one coordinate or a few moved far away, so that the others still fit."""
@@ -95,32 +178,29 @@ class Search:
         chosen[np.arange(_POINTS), self.rng.integers(dimension, size=_POINTS)] = True
         return chosen
 
-    def _with_modes(self, belief: Belief, prior: Prior, starts: Points, must_lead: bool) -> Belief:
-        """Climb from `starts`, and weigh the modes that fit the record better than any particle."""
-        to_beat = belief.log_likelihood[np.isfinite(belief.log_weights)].max() + _LEAD
-        cloud = self._scored(starts)
-        kept = cloud.start > (to_beat if must_lead else -np.inf)
+    def _summits(
+        self, belief: Belief, prior: Prior, cloud: Cloud, is_new: Callable[[Cloud], Array]
+    ) -> Cloud | None:
+        """Climb from `cloud`, and keep what has not slid back among the particles of `belief`."""
+        kept = np.ones(len(cloud.start), bool)
         for power in _PRIOR_POWERS:
             if not kept.any():
-                return belief
+                return None
             cloud = self._climbed(_filled(cloud, kept), prior, power)
-            kept = cloud.start > to_beat  # the others have slid back among the particles
+            kept = is_new(cloud)
         heights = cloud.log_target(1)
         peak = max(heights.max(), np.max(belief.points.log_prior + belief.log_likelihood))
-        if (kept := kept & (heights > peak - _LIGHTEST)).any():
-            care, modes = CAREFUL._replace(reserve=self.reserve), cloud.points.coordinates[kept]
-            with suppress(Unreachable):
-                again = rebuild(self.rng, belief, prior, self.record, care, modes)
-                if again.log_evidence > belief.log_evidence - 0.5:
-                    return again
+        return _filled(cloud, kept) if (kept := kept & (heights > peak - _LIGHTEST)).any() else None
+
+    def _with(self, belief: Belief, prior: Prior, modes: Mixture) -> Belief:
+        with suppress(Unreachable):
+            care = CAREFUL._replace(reserve=self.reserve)
+            return better(rebuild(self.rng, belief, prior, self.record, care, modes), belief)
         return belief
 
     def _climbed(self, cloud: Cloud, prior: Prior, power: float) -> Cloud:
         """Steps of every length spread copies of one point, which differences alone cannot."""
-
-        def bridge(coordinates: Array) -> Cloud:
-            return self._scored(prior.at(coordinates))
-
+        bridge = partial(self._bridge, prior)
         for _ in range(_MOST_LEGS):
             highest = cloud.log_target(power).max()
             for _ in range(_STEPS):
@@ -134,11 +214,20 @@ class Search:
             cloud = _filled(cloud, heights > heights.max() - _LIGHTEST)
         return cloud
 
+    def _bridge(self, prior: Prior, coordinates: Array) -> Cloud:
+        return self._scored(prior.at(coordinates))
+
     def _scored(self, points: Points) -> Cloud:
         """The power of this bridge is the prior's, so that a climb can weaken its pull."""
         scores = self.record(points.values)
         is_valid = np.isfinite(scores) & np.isfinite(points.log_prior)
         return Cloud(points, np.where(is_valid, scores, -np.inf), points.log_prior)
+
+
+def _leads(belief: Belief, cloud: Cloud) -> Array:
+    """Which points fit the record better than any particle."""
+    best = belief.log_likelihood[np.isfinite(belief.log_weights)].max()
+    return np.asarray(cloud.start > best + _LEAD)
 
 
 def _filled(cloud: Cloud, kept: Array) -> Cloud:

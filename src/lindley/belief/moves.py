@@ -10,6 +10,10 @@ from lindley.belief.flattening import Flattening
 from lindley.model.mixture import COMPONENTS, Mixture
 from lindley.model.prior import Points
 
+_MOST_SHRINKINGS = 80  # of a slice's interval; each leaves about 0.6 of it
+_PROBES = 256
+_SHORT = 0.1  # of the distance between two particles
+
 
 class Care(NamedTuple):
     kept: float  # the share of the effective size that may remain before particles are moved
@@ -79,6 +83,9 @@ def move(
     Draws from a fitted mixture jump between modes, and usually do the whole job. Differences
     between particles, at many scales, work where the mixture fits badly. With a `flattening`, both
     `cloud` and the result are draws from the flattened target.
+
+    Along a very thin, curved ridge no move gets far. Slice sampling then at least spreads each
+    chain across the ridge, so that the next weights are fair and the chains keep their places.
     """
     origin = cloud.points.coordinates
     steps = -(-count // len(origin))
@@ -98,9 +105,20 @@ def move(
         travelled = at_both_ends @ np.square(there - origin) / at_both_ends.sum()
         left = weights @ (there[:, 0] != origin[:, 0])
         if (travelled >= 2 * care.decorrelated * variance).all() and left > care.decorrelated:
-            break
+            return states.take(np.arange(-count, 0))
         cloud = walked(rng, cloud, bridge, power, min(steps, care.most_sweeps), flattening)
-    return states.take(np.arange(-count, 0))
+    cloud = states.take(np.arange(-count, 0))
+    if _is_thin(rng, cloud, bridge, power):
+        return sliced(rng, cloud, bridge, power, _SHORT * origin.std(axis=0), flattening)
+    return cloud
+
+
+def _is_thin(rng: np.random.Generator, cloud: Cloud, bridge: Bridge, power: float) -> bool:
+    """Whether even a short step towards another particle usually falls off the target."""
+    here, there = (cloud.take(rng.integers(len(cloud.start), size=_PROBES)) for _ in range(2))
+    towards = there.points.coordinates - here.points.coordinates
+    tried = bridge(here.points.coordinates + _SHORT * towards)
+    return bool((tried.log_target(power) < here.log_target(power) - 1).mean() > 0.6)
 
 
 def walked(
@@ -115,6 +133,42 @@ def walked(
     for _ in range(steps):
         proposed = bridge(_differential(rng, cloud.points.coordinates))
         cloud = metropolis(rng, cloud, proposed, power, flattening)
+    return cloud
+
+
+def sliced(
+    rng: np.random.Generator,
+    cloud: Cloud,
+    bridge: Bridge,
+    power: float,
+    spreads: Array,
+    flattening: Flattening | None = None,
+) -> Cloud:
+    """A step of slice sampling (Neal, 2003) along each coordinate, from an interval of its spread.
+
+    The interval shrinks until a point is accepted, so the step finds its own length.
+    """
+
+    def heights(some: Cloud) -> Array:
+        return np.asarray(some.log_target(power) + np.log(some.boost(power, flattening)))
+
+    count = len(cloud.start)
+    for axis, spread in enumerate(spreads):
+        levels = heights(cloud) - rng.standard_exponential(count)
+        bounds = spread * (rng.random(count) - [[1], [0]])
+        waiting, places, clouds = np.arange(count), np.arange(count), [cloud]
+        for _ in range(_MOST_SHRINKINGS):
+            steps, coordinates = rng.uniform(*bounds[:, waiting]), cloud.points.coordinates[waiting]
+            coordinates[:, axis] += steps
+            tried = bridge(coordinates)
+            is_inside = heights(tried) >= levels[waiting]
+            known = sum(len(each.start) for each in clouds)
+            places[waiting[is_inside]] = known + np.arange(is_inside.sum())
+            clouds.append(tried.take(is_inside))
+            bounds[(steps > 0).astype(int), waiting] = steps
+            if not len(waiting := waiting[~is_inside]):
+                break
+        cloud = Cloud.joined(clouds).take(places)
     return cloud
 
 

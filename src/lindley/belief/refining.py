@@ -9,7 +9,8 @@ import numpy as np
 
 from lindley.arrays import Array, log_sum_exp
 from lindley.belief.flattening import Flattening
-from lindley.belief.moves import Bridge, Cloud, proposal, walked
+from lindley.belief.moves import Bridge, Cloud, proposal, sliced, walked
+from lindley.belief.narrow_modes import kernels
 from lindley.belief.particles import Belief, effective_size
 from lindley.belief.posterior import moments
 from lindley.belief.record_likelihood import RecordLikelihood
@@ -26,6 +27,8 @@ _GROWTH = 4  # importance draws in a pass, and particles in the result, for each
 _TRUST = 0.01, 0.01, 0.1
 _LEAST_EFFECTIVE = 0.25  # of the particles' number; draws that give less do not overrule them
 _LOCAL_STEPS = 4
+_LEAST_MOVED = 0.25  # of the particles; fewer take a step where modes are many and narrow
+_MOST_UNHELD = 0.3  # nats
 _PRIOR_SHARE = 0.25  # of the draws, to find modes that the particles have lost
 _ITERATIONS = 8  # towards the normalising constant, which settles in a few where draws count at all
 
@@ -75,9 +78,7 @@ def _enlarged(
     count = len(belief)
     for trust in _TRUST:
         cloud, flattening = flattened(rng, cloud, log_weights, 1, count, _RESERVE)
-        # A mode that one draw has found is many copies of that draw, and has no width to fit.
-        cloud = walked(rng, cloud, bridge, 1, _LOCAL_STEPS, flattening)
-        cloud, log_proposed = _with_draws(rng, cloud, flattening, prior, bridge)
+        cloud, log_proposed = _with_draws(rng, cloud, flattening, belief, prior, bridge)
         log_boost = np.log(cloud.boost(1, flattening))
         ratios = log_proposed - cloud.log_target(1) - log_boost
         log_weights = _balanced(ratios, count, trust, belief.log_evidence) - log_boost
@@ -88,16 +89,48 @@ def _enlarged(
 
 
 def _with_draws(
-    rng: np.random.Generator, cloud: Cloud, flattening: Flattening, prior: Prior, bridge: Bridge
+    rng: np.random.Generator,
+    cloud: Cloud,
+    flattening: Flattening,
+    belief: Belief,
+    prior: Prior,
+    bridge: Bridge,
 ) -> tuple[Cloud, Array]:
     """`cloud`, then importance draws; and at each, the log of the draws' number times density."""
     count = _GROWTH * len(cloud.start)
     far = int(_PRIOR_SHARE * count)
-    mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS)
+    # A mode that one draw has found is many copies of that draw, and has no width to fit.
+    starts, cloud = cloud, walked(rng, cloud, bridge, 1, _LOCAL_STEPS, flattening)
+    if (cloud.points.coordinates != starts.points.coordinates).any(axis=1).mean() < _LEAST_MOVED:
+        cloud = sliced(rng, cloud, bridge, 1, prior.outline[1], flattening)
+        mixture = _with_kernels(rng, cloud, flattening, belief, prior, bridge)
+    else:
+        mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS)
     drawn = bridge(np.vstack([mixture.draw(rng, count - far), prior.draw(rng, far).coordinates]))
     cloud = Cloud.joined([cloud, drawn.take(np.isfinite(drawn.log_target(1)))])
     near = np.log(count - far) + mixture.log_density(cloud.points.coordinates)
     return cloud, np.logaddexp(near, np.log(far) + cloud.start)
+
+
+def _with_kernels(
+    rng: np.random.Generator,
+    cloud: Cloud,
+    flattening: Flattening,
+    belief: Belief,
+    prior: Prior,
+    bridge: Bridge,
+) -> Mixture:
+    """The usual proposal, with a kernel on each narrow mode if those hold most of the evidence.
+
+    Otherwise the particles lie on a ridge, or on some of very many modes. They were drawn there by
+    mass, and draws about them would count that mass a second time.
+    """
+    fitted = proposal(rng, cloud, 1, flattening, _COMPONENTS)
+    narrow = kernels(rng, cloud, bridge, prior.outline[1])
+    drawn = bridge(narrow.draw(rng, len(cloud.start)))
+    ratios = drawn.log_target(1) - narrow.log_density(drawn.points.coordinates)
+    held = log_sum_exp(ratios) - np.log(len(ratios))
+    return fitted.blended(narrow, 0.5) if held > belief.log_evidence - _MOST_UNHELD else fitted
 
 
 def _balanced(ratios: Array, particles: int, trust: float, log_evidence: float) -> Array:

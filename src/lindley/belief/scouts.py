@@ -10,7 +10,7 @@ from lindley.belief.moves import CAREFUL
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.tempering import Unreachable
-from lindley.belief.updating import update
+from lindley.belief.updating import better, update
 from lindley.model.prior import Points, Prior
 
 _SCOUTS = 2048
@@ -78,6 +78,6 @@ def watched(
     with suppress(Unreachable):
         start = Belief.from_prior(prior, rng, len(belief), reserve)
         again = update(rng, start, prior, nothing, record, CAREFUL._replace(reserve=reserve))
-        belief = again if again.log_evidence > belief.log_evidence - 0.5 else belief
+        belief = better(again, belief)
     scores = np.where(ahead, -np.inf, scouts.log_likelihood)  # none raises the same alarm twice
     return scouts._replace(log_likelihood=scores, restarted=scouts.scored), belief

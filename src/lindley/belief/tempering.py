@@ -1,5 +1,7 @@
 """Carry particles across a bridge in steps that keep their weights even."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from lindley.arrays import Array, log_sum_exp
@@ -14,6 +16,15 @@ class Unreachable(Exception):
     """The far end of the bridge has no mass, or lies hundreds of standard deviations away."""
 
 
+class Crossing(NamedTuple):
+    """The far end of a bridge."""
+
+    cloud: Cloud
+    log_weights: Array
+    log_mass: float  # relative to that of the first weights, which need not be normalised
+    stages: int  # at which the particles were moved
+
+
 def temper(
     rng: np.random.Generator,
     cloud: Cloud,
@@ -21,13 +32,10 @@ def temper(
     bridge: Bridge,
     count: int,
     care: Care = CAREFUL,
-) -> tuple[Cloud, Array, float]:
-    """`count` particles at the far end, their log weights, and the log of its mass.
-
-    The mass is relative to that of `log_weights`, which need not be normalised.
-    """
+) -> Crossing:
+    """To `count` particles at the far end."""
     power, log_mass = 0.0, 0.0
-    for _ in range(_MOST_STEPS):
+    for stage in range(_MOST_STEPS):
         possible = np.isfinite(cloud.change) & np.isfinite(log_weights)
         if not possible.any():
             break
@@ -38,7 +46,7 @@ def temper(
             power == 1 or effective_size(finished) >= care.least_effective * count
         ):
             total = float(log_sum_exp(finished))
-            return cloud, finished - total, log_mass + total
+            return Crossing(cloud, finished - total, log_mass + total, stage)
         step = _longest_step(log_weights, change, 1 - power, care.kept)
         power = 1.0 if step == 1 - power else power + step
         log_weights = log_weights + step * change

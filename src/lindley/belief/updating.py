@@ -1,20 +1,24 @@
 """From one belief to the next."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from lindley.arrays import Array
+from lindley.arrays import Array, log_sum_exp
 from lindley.belief.moves import CAREFUL, Bridge, Care, Cloud, move
 from lindley.belief.particles import Belief, even_log_weights, systematic
 from lindley.belief.record_likelihood import RecordLikelihood
-from lindley.belief.tempering import Unreachable, temper
+from lindley.belief.tempering import Crossing, Unreachable, temper
 from lindley.model.mixture import Mixture
 from lindley.model.prior import Points, Prior
 
 _ENOUGH_SURVIVORS = 200
 _NEEDLE_HEIGHT = 10  # in units of the spread of the scores on the plateau around it
+_TALL = 12  # nats of a needle above the plateau, which leave the outcome clearly unexplained there
+_LONG = 2  # stages of tempering, from which the evidence is checked
+_CHECKED = 1024
 _ORDINARY = 0.01  # of the largest weight; a lighter particle stands for a remote tail
 _RESCUE_BATCH, _RESCUE_BATCHES = 2**16, 32
 
@@ -25,12 +29,12 @@ class Widened:
     _PRIOR_SHARE = 0.1
 
     def __init__(
-        self, rng: np.random.Generator, belief: Belief, prior: Prior, modes: Array | None = None
+        self, rng: np.random.Generator, belief: Belief, prior: Prior, modes: Mixture | None = None
     ) -> None:
-        """`modes` holds coordinates of points in further places, which get half of the mass."""
+        """`modes` covers further places, which get half of the mass."""
         near = Mixture.fit(rng, belief.resampled(rng, len(belief)).coordinates)
         if modes is not None:
-            near = near.blended(Mixture.fit(rng, modes), 0.5)
+            near = near.blended(modes, 0.5)
         # Less in more dimensions, so that the share of draws within the belief holds steady.
         self._near = near.blurred(1 + prior.dimension**-0.5)
         self._prior = prior
@@ -81,9 +85,39 @@ def update(
     if np.isfinite(cloud.change + log_weights).sum() < _ENOUGH_SURVIVORS:
         cloud, log_weights = _survivors(rng, belief, cloud, prior, new, bridge, -np.inf)
     elif care.reserve and (level := _foot_of_needles(cloud.change)) is not None:
-        cloud, log_weights = _survivors(rng, belief, cloud, prior, new, bridge, level)
-    cloud, log_weights, log_mass = temper(rng, cloud, log_weights, bridge, len(belief), care)
-    return Belief(cloud.points, _log_likelihood(cloud), log_weights, belief.log_evidence + log_mass)
+        more, more_weights = _survivors(rng, belief, cloud, prior, new, bridge, level)
+        is_tall = level - np.median(cloud.change) > _TALL / 2
+        if is_tall and (more.change > level).sum() < _ENOUGH_SURVIVORS:
+            # So few must not stand for all. Without them, the outcome prompts a fuller search.
+            log_weights = np.where(cloud.change > level, -np.inf, log_weights)
+        else:
+            cloud, log_weights = more, more_weights
+    end = temper(rng, cloud, log_weights, bridge, len(belief), care)
+    after = _belief(end, belief.log_evidence)
+    if care.reserve and end.stages >= _LONG and _is_underweight(rng, after, bridge):
+        # From around where the particles have arrived, the way is short.
+        record = RecordLikelihood.joined([*earlier.parts(), *new.parts()])
+        with suppress(Unreachable):
+            return better(rebuild(rng, after, prior, record, care), after)
+    return after
+
+
+def _is_underweight(rng: np.random.Generator, belief: Belief, bridge: Bridge) -> bool:
+    """Whether importance sampling finds much more evidence than the particles have gathered.
+
+    They have then come late to a mode beyond a valley, and may not yet have settled in it.
+    """
+    mixture = Mixture.fit(rng, belief.resampled(rng, _CHECKED).coordinates)
+    drawn = bridge(mixture.draw(rng, _CHECKED))
+    ratios = drawn.log_target(1) - mixture.log_density(drawn.points.coordinates)
+    # A single draw with a large weight would prove little.
+    most = np.sort(ratios)[:-4]
+    return bool(log_sum_exp(most) - np.log(_CHECKED) > belief.log_evidence + 0.5)
+
+
+def better(again: Belief, first: Belief) -> Belief:
+    """The one that has not lost a mode, as far as the evidence shows; or else `again`."""
+    return again if again.log_evidence > first.log_evidence - 0.5 else first
 
 
 def rebuild(
@@ -92,11 +126,11 @@ def rebuild(
     prior: Prior,
     record: RecordLikelihood,
     care: Care = CAREFUL,
-    modes: Array | None = None,
+    modes: Mixture | None = None,
 ) -> Belief:
     """The posterior of a whole record, as after a refit.
 
-    `guess` only shortens the way, as do the coordinates of any points in `modes` that it lacks.
+    `guess` only shortens the way, as does a density that covers any `modes` that it lacks.
     """
     if prior.shares is not None:
         return by_member(guess, prior, prior.shares, lambda b, p: rebuild(rng, b, p, record, care))
@@ -106,7 +140,7 @@ def rebuild(
         start = widened.log_density(points)
         return Cloud(points, start, points.log_prior + _scored(record, points, usual) - start)
 
-    cloud, log_weights, log_mass = temper(
+    end = temper(
         rng,
         at(widened.draw(rng, len(guess))),
         even_log_weights(len(guess)),
@@ -114,7 +148,7 @@ def rebuild(
         len(guess),
         care,
     )
-    return Belief(cloud.points, _log_likelihood(cloud), log_weights, log_mass)
+    return _belief(end, 0)
 
 
 def fresh_draws(
@@ -220,6 +254,8 @@ def _lowest_density(belief: Belief) -> float:
     return float(belief.points.log_prior[belief.weights >= _ORDINARY * belief.weights.max()].min())
 
 
-def _log_likelihood(cloud: Cloud) -> Array:
+def _belief(end: Crossing, log_evidence: float) -> Belief:
+    cloud = end.cloud
     possible = np.isfinite(cloud.points.log_prior)
-    return cloud.log_target(1.0) - np.where(possible, cloud.points.log_prior, 0)
+    log_likelihood = cloud.log_target(1.0) - np.where(possible, cloud.points.log_prior, 0)
+    return Belief(cloud.points, log_likelihood, end.log_weights, log_evidence + end.log_mass)

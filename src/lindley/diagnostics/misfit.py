@@ -101,8 +101,7 @@ def predictive_findings(
         Finding(
             "surprising-outcome",
             f"{fault}, and the prior's range. If values may be stray, outliers= limits their harm. "
-            "If they are right, and only about a millionth of the prior or less explains them, "
-            "narrow the prior to that region.",
+            "If only a very small part of the prior explains them, narrow the prior to that part.",
         )
     ]
 

@@ -70,6 +70,13 @@ class Mixture:
         factors = np.tile(scales, len(centres))[:, None, None] * np.eye(len(frame))
         return Mixture(centres[0], frame, np.full(count, 1 / count), means, factors)
 
+    @staticmethod
+    def of_kernels(centres: Array, widths: Array) -> "Mixture":
+        """At each of `centres`, a Gaussian with those `widths` along the coordinates."""
+        count, dimension = centres.shape
+        shares, factors = np.full(count, 1 / count), widths[:, None] * np.eye(dimension)
+        return Mixture(centres[0], np.eye(dimension), shares, centres - centres[0], factors)
+
     def blended(self, other: "Mixture", share: float) -> "Mixture":
         """The components of both, with `share` of the mass on those of `other`."""
         inverse = np.linalg.inv(self.frame)

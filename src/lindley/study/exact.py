@@ -7,7 +7,7 @@ from typing import NamedTuple, final
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.belief.hidden_modes import BATCH, Search
+from lindley.belief.hidden_modes import Search
 from lindley.belief.moves import BRISK, WATCHFUL
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
@@ -27,13 +27,14 @@ from lindley.study.options import Options
 from lindley.study.record import Observation
 from lindley.study.scored import Members, Scored
 from lindley.study.store import Store
+from lindley.study.strain import Verdict
 
 _PARTICLES = 8192
-_CACHE = "exact-4"  # the number goes up whenever `_Snapshot` changes shape or meaning
+_CACHE = "exact-5"  # the number goes up whenever `_Snapshot` changes shape or meaning
 _SAVE_EVERY = 16
 _SCOUT_EVERY = 32  # rows, in real time
 _LOT = 16  # rows of a long list that are taken in at once, at the least
-_MOST_SEARCHED = 2**21  # draws in one search for a needle, which finds one with a mass of 2e-6
+_MOST_SEARCHED = 2**21  # random draws in one search, which find a needle with a mass of 2e-6
 _UNUSUAL = 2  # nats below the record's mean evidence; in real time only such rows are examined
 
 
@@ -42,6 +43,8 @@ class _Snapshot(NamedTuple):
     belief: Belief
     scouts: Scouts
     strain: float = 0
+    verdict: int = Verdict.EXPLAINED  # on the latest observation
+    worst: int = 0  # the row of it that added most to the strain
 
 
 class _Rows(NamedTuple):
@@ -75,6 +78,7 @@ class Exact(Scored):
         width = model.space.size + (self._history.size if self._history else 0)
         self._told = _Rows(np.empty((0, width)), blank, blank, np.empty(0))
         self._vetted: tuple[Observation, _Snapshot, _Rows] | None = None
+        self._has_warned = False
 
     def follow(self, record: Sequence[Observation]) -> None:
         if self._present is None:
@@ -86,6 +90,11 @@ class Exact(Scored):
             _, self._present, self._told = vetted
             if self._store and self._is_worth_saving(before, observation):
                 self._save(self._name, self._present)
+            # With outliers=, the model itself explains a lone surprise.
+            is_open = self._present.verdict == Verdict.UNEXPLAINED and not self.options.outliers
+            if (is_open or self._present.verdict == Verdict.CROWDED) and not self._has_warned:
+                self._has_warned = True
+                strain.unexplained(observation.owners[self._present.worst]).warn()
 
     def _is_worth_saving(self, before: _Snapshot, observation: Observation) -> bool:
         """Reweighting is quick to replay. In real time so are moves, and saving is slow."""
@@ -98,6 +107,8 @@ class Exact(Scored):
     def vet(self, record: Sequence[Observation], new: Observation) -> None:
         self.follow(record)
         state, rows = self._after(new)
+        if state.verdict == Verdict.CROWDED:
+            raise strain.crowded(new.owners[state.worst])
         guards.vet(self.model, self.belief(), state.belief, *rows[:3], len(self._told.designs))
         self._vetted = new, state, rows
 
@@ -218,20 +229,30 @@ class Exact(Scored):
         if has_grown:
             belief = search.in_the_tail(belief)
 
-        total, highest, worst = before.strain, 0.0, (-np.inf, search.record)
-        for part in self._likelihood(rows.take(slice(first, None))).parts():
-            for row, shortfall in enumerate(strain.shortfalls(rng, self.experiment, belief, part)):
-                highest = max(highest, total := max(total + float(shortfall), 0))
-                if shortfall > worst[0]:
-                    worst = shortfall, part.take(slice(row, row + 1))
-        if highest > strain.ALARM:
-            # A needle matters if its mass is not far below the chance of what was seen without it.
-            most = _MOST_SEARCHED * self.options.work / self.experiment.cost / BATCH
-            batches = math.ceil(min(most, math.exp(min(highest - strain.ALARM, 10))))
-            belief = search.for_needles(belief, worst[1], batches)
-            # After a lesser search in vain, the strain stays, so that more of it prompts a fuller.
-            total = 0 if batches >= most or belief is not state.belief else total
-        return state._replace(belief=belief, strain=total)
+        total, highest, worst = before.strain, 0.0, (-np.inf, first)
+        for row, shortfall in enumerate(self._shortfalls(rng, belief, rows, first), first):
+            highest = max(highest, total := max(total + shortfall, 0))
+            worst = max(worst, (shortfall, row))
+        if highest <= strain.ALARM:
+            return state._replace(belief=belief, strain=total)
+        row, most = worst[1], _MOST_SEARCHED * self.options.work / self.experiment.cost
+        (unexplained,) = self._likelihood(rows.take(slice(row, row + 1))).parts()
+        belief, verdict = strain.relieved(search, belief, unexplained, highest, most)
+        # After a lesser search in vain, the strain stays, so that more of it prompts a fuller.
+        total = total if verdict == Verdict.MILD else 0
+        return _Snapshot(state.taken, belief, state.scouts, total, verdict, row - first)
+
+    def _shortfalls(
+        self, rng: np.random.Generator, belief: Belief, rows: _Rows, first: int
+    ) -> list[float]:
+        """For each row from `first` on. The likelihood scores those without marks first."""
+        latest = rows.take(slice(first, None))
+        parts = self._likelihood(latest).parts()
+        found = np.empty(len(latest.designs))
+        found[np.argsort(latest.marks.any(axis=1), kind="stable")] = np.concatenate(
+            [strain.shortfalls(rng, self.experiment, belief, part) for part in parts]
+        )
+        return list(found)
 
     def _stepped(self, state: _Snapshot, rows: _Rows, done: int) -> _Snapshot:
         """From the belief given the first `done` of `rows` to that given them all."""

@@ -4,6 +4,8 @@ The model may be wrong, or the parameters that explain them may lie between the 
 strain is Page's (1954) cumulative sum, so that several mild surprises count as one sharp one does.
 """
 
+import math
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
@@ -12,18 +14,62 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.belief.hidden_modes import BATCH, Search, TooManyNeedles
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.compiled import as_key, compiled, padded
+from lindley.diagnostics.finding import Finding
+from lindley.errors import OutcomeError
 from lindley.model.experiment import Experiment
 from lindley.model.outcomes import Mark
 from lindley.seeds import key_data
+from lindley.study.record import Observation
 
 # A peak that 8,192 particles miss changes no moment until it explains the outcomes by this many
 # nats. One Gaussian outcome reaches it at four standard deviations.
 ALARM = 6.5
 _DRAWS, _ROWS = 32, 16
 _USUAL_SPREAD = 0.5**0.5  # of the log likelihood of one Gaussian outcome
+
+
+class Verdict(IntEnum):
+    EXPLAINED = 0
+    MILD = 1  # no needle was found, and one that the search could have missed would not matter
+    UNEXPLAINED = 2  # the fullest search found none
+    CROWDED = 3  # there are more needles than a belief can hold
+
+
+def relieved(
+    search: Search, belief: Belief, worst: RecordLikelihood, strain: float, most_draws: float
+) -> tuple[Belief, Verdict]:
+    """`belief` with any needles that explain the `worst` observation, and how the search ended."""
+    # A needle matters if its mass is not far below the chance of what was seen without it.
+    batches, most = math.exp(min(strain - ALARM, 10)), most_draws / BATCH
+    try:
+        found = search.for_needles(belief, worst, math.ceil(min(batches, most)), batches >= most)
+    except TooManyNeedles:
+        return belief, Verdict.CROWDED
+    if found is not belief:
+        return found, Verdict.EXPLAINED
+    return belief, Verdict.UNEXPLAINED if batches >= most else Verdict.MILD
+
+
+def unexplained(observation: Observation) -> Finding:
+    return Finding(
+        "surprising-outcome",
+        f"Observation {observation.id!r} ({observation}) is stored, but the posterior does not "
+        "explain it. Check its value, and the model's noise and formula. If values may be stray, "
+        "outliers= limits their harm. If only a very small part of the prior explains it, narrow "
+        "the prior to that part.",
+    )
+
+
+def crowded(observation: Observation) -> OutcomeError:
+    return OutcomeError(
+        f"The parameters that explain the outcome {observation} lie on hundreds of narrow peaks or "
+        "along a very thin ridge, and no slope leads to them, so the posterior cannot follow them "
+        "all. Narrow the prior, or tell it in one call with observations that rule most out."
+    ).about(observation.id)
 
 
 def shortfalls(

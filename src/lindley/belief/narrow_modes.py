@@ -1,0 +1,35 @@
+"""Spread particles over modes that are far narrower than the gaps between them, and cover those.
+
+In a comb of resonances the usual moves all fail, as their steps have the size of the gaps.
+The particles in a tooth are then copies of a few points, which show neither its width nor its mass.
+"""
+
+import numpy as np
+
+from lindley.arrays import Array
+from lindley.belief.moves import Bridge, Cloud, sliced
+from lindley.model.mixture import Mixture
+
+_MOST_KERNELS, _MOST_WIDTHS = 512, 2048
+_SWEEPS = 3  # from which a kernel takes its widths
+
+
+def kernels(rng: np.random.Generator, cloud: Cloud, bridge: Bridge, spreads: Array) -> Mixture:
+    """A Gaussian at each of some particles, as wide as the steps that it can take from there."""
+    count = min(_MOST_KERNELS, 1 + _MOST_WIDTHS // len(spreads))
+    chosen = cloud.take(_far_apart(cloud.points.coordinates / spreads, count))
+    visited = [chosen.points.coordinates]
+    for _ in range(_SWEEPS):
+        chosen = sliced(rng, chosen, bridge, 1, spreads)
+        visited.append(chosen.points.coordinates)
+    widths = np.maximum(np.ptp(visited, axis=0), 1e-15 * spreads)
+    return Mixture.of_kernels(np.mean(visited, axis=0), 0.7 * widths)
+
+
+def _far_apart(points: Array, count: int) -> Array:
+    """Each row is the furthest from those before it (Gonzalez, 1985), so no mode is passed over."""
+    chosen, distances = [0], np.square(points - points[0]).sum(axis=1)
+    while len(chosen) < count:
+        chosen.append(int(distances.argmax()))
+        distances = np.minimum(distances, np.square(points - points[chosen[-1]]).sum(axis=1))
+    return np.array(chosen)
