@@ -109,6 +109,7 @@ def mixture_density(y, a):
         (with_outliers, mixture_density, 8, 5),
     ],
 )
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_a_mode_that_rises_far_out_in_the_priors_tail(effort, law, density, centre, count):
     """Another parameter is measured well meanwhile, so that no draw from the prior would fit."""
     model = ly.Model(

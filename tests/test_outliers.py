@@ -50,6 +50,7 @@ def alarm(study):
     return "".join(each.message for each in study.check() if each.code == "surprising-outcome")
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_partial_and_censored_observations_are_checked():
     study = ly.Study(pair())
     outcomes = np.random.default_rng(0).normal(0.3, 1, (30, 2))
@@ -62,6 +63,7 @@ def test_partial_and_censored_observations_are_checked():
         assert f"Observation {id} " in alarm(study)
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_a_record_of_censored_observations_that_contradict_each_other():
     study = ly.Study(linear_gaussian())
     study.tell_all([({"d": 1}, y) for y in [ly.Below(-1.5), ly.Above(1.5)] * 10])

@@ -155,6 +155,7 @@ def test_a_simplex_beside_a_scipy_prior():
     assert "shares[2]" in str(posterior)
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_far_in_the_priors_tail():
     assert_moments(told(linear_gaussian(), ({"d": 1}, 40)).posterior, "theta", 20, 0.5**0.5)
 
@@ -169,6 +170,7 @@ def test_a_repeat_is_the_same_as_single_observations():
     ]
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_a_mode_that_died_out_comes_back():
     model = ly.Model(
         {"a": dist.Normal()},

@@ -165,6 +165,7 @@ def test_a_detection_limit_in_the_likelihood(law, reference, limit):
     assert ly.simulate(model, {"m": -6 if limit != 1.5 else 6}, {"d": 0}) == limit
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_a_survivor_far_in_the_tail():
     model = ly.Model(
         {"a": dist.Normal(0, 0.2)}, ANY, likelihood=lambda a: dist.Weibull(jnp.exp(a), 4.0)
@@ -177,6 +178,7 @@ def test_a_survivor_far_in_the_tail():
     assert_moments(study.posterior, "a", *moments(grid, special.softmax(logs)))
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_rare_values_of_a_discrete_latent_count():
     model = either(
         False,
@@ -213,6 +215,7 @@ def two_quantities():
     )
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_corrections(tmp_path):
     study, fresh = ly.Study(linear_gaussian(), tmp_path / "study.db"), ly.Study(linear_gaussian())
     first, second = study.tell({"d": 1}, 30), study.tell({"d": 2}, 5)
@@ -327,6 +330,7 @@ def codes(study):
     return {finding.code for finding in study.check()}
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_findings_about_the_model():
     study = ly.Study(either(False, {"theta": dist.Uniform()}, ANY, lambda theta, d: theta))
     study.tell_all([({"d": 0}, y) for y in (5.2, 4.1, 5.6, 4.9)])
@@ -336,6 +340,7 @@ def test_findings_about_the_model():
     }
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_one_stray_value_is_named_and_can_be_outweighed():
     told = [({"d": 1}, y) for y in (30.0, 0.9, 1.3, 0.2, 1.6)]
     plain, robust = (ly.Study(linear_gaussian(high=1), outliers=share) for share in (0, 0.05))

@@ -11,13 +11,15 @@ from lindley.belief.moves import Bridge, Cloud, sliced
 from lindley.model.mixture import Mixture
 
 _MOST_KERNELS, _MOST_WIDTHS = 512, 2048
-_SWEEPS = 3  # from which a kernel takes its widths
+_SWEEPS = 4  # from which a kernel takes its widths
 
 
 def kernels(rng: np.random.Generator, cloud: Cloud, bridge: Bridge, spreads: Array) -> Mixture:
     """A Gaussian at each of some particles, as wide as the steps that it can take from there."""
-    count = min(_MOST_KERNELS, 1 + _MOST_WIDTHS // len(spreads))
-    chosen = cloud.take(_far_apart(cloud.points.coordinates / spreads, count))
+    count = min(_MOST_KERNELS, 2 + _MOST_WIDTHS // len(spreads))
+    # Half reach every mode, and the others go where the mass is.
+    apart = _far_apart(cloud.points.coordinates / spreads, count // 2)
+    chosen = cloud.take(np.append(apart, rng.integers(len(cloud.start), size=count // 2)))
     visited = [chosen.points.coordinates]
     for _ in range(_SWEEPS):
         chosen = sliced(rng, chosen, bridge, 1, spreads)

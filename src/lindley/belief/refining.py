@@ -28,7 +28,7 @@ _TRUST = 0.01, 0.01, 0.1
 _LEAST_EFFECTIVE = 0.25  # of the particles' number; draws that give less do not overrule them
 _LOCAL_STEPS = 4
 _LEAST_MOVED = 0.25  # of the particles; fewer take a step where modes are many and narrow
-_MOST_UNHELD = 0.3  # nats
+_MOST_UNHELD = 0.6  # nats; the particles' own evidence is uncertain by a third of that
 _PRIOR_SHARE = 0.25  # of the draws, to find modes that the particles have lost
 _ITERATIONS = 8  # towards the normalising constant, which settles in a few where draws count at all
 

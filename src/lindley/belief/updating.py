@@ -16,6 +16,7 @@ from lindley.model.prior import Points, Prior
 
 _ENOUGH_SURVIVORS = 200
 _NEEDLE_HEIGHT = 10  # in units of the spread of the scores on the plateau around it
+_FEW_HITS = 1 / 64  # of the particles
 _TALL = 12  # nats of a needle above the plateau, which leave the outcome clearly unexplained there
 _LONG = 2  # stages of tempering, from which the evidence is checked
 _CHECKED = 1024
@@ -83,11 +84,15 @@ def update(
     cloud = Cloud(belief.points, start, _scored(new, belief.points, usual))
     log_weights = belief.log_weights
     if np.isfinite(cloud.change + log_weights).sum() < _ENOUGH_SURVIVORS:
-        cloud, log_weights = _survivors(rng, belief, cloud, prior, new, bridge, -np.inf)
+        cloud, log_weights = _survivors(
+            rng, belief, cloud, prior, new, bridge, -np.inf, _ENOUGH_SURVIVORS
+        )
     elif care.reserve and (level := _foot_of_needles(cloud.change)) is not None:
-        more, more_weights = _survivors(rng, belief, cloud, prior, new, bridge, level)
+        # Moves do not pass between many needles, so it takes many draws to share the mass out.
+        wanted = len(belief) // 4
+        more, more_weights = _survivors(rng, belief, cloud, prior, new, bridge, level, wanted)
         is_tall = level - np.median(cloud.change) > _TALL / 2
-        if is_tall and (more.change > level).sum() < _ENOUGH_SURVIVORS:
+        if is_tall and (more.change > level).sum() < wanted / 4:
             # So few must not stand for all. Without them, the outcome prompts a fuller search.
             log_weights = np.where(cloud.change > level, -np.inf, log_weights)
         else:
@@ -209,7 +214,7 @@ def _foot_of_needles(scores: Array) -> float | None:
     low, middle, top = np.quantile(np.maximum(scores, -1e300), [0.1, 0.5, 1])
     level = float(middle + top) / 2
     is_plateau = top - middle > _NEEDLE_HEIGHT * max(middle - low, 0.5)
-    return level if is_plateau and (scores > level).sum() < _ENOUGH_SURVIVORS / 8 else None
+    return level if is_plateau and (scores > level).mean() < _FEW_HITS else None
 
 
 def _survivors(
@@ -220,13 +225,14 @@ def _survivors(
     new: RecordLikelihood,
     bridge: Bridge,
     level: float,
+    wanted: int,
 ) -> tuple[Cloud, Array]:
     """`cloud`, with importance draws in place of the few particles that score above `level`."""
     widened, found = Widened(rng, belief, prior), []
     for _ in range(_RESCUE_BATCHES):
         points = widened.draw(rng, _RESCUE_BATCH)
         found.append(points.coordinates[_scored(new, points, np.inf) > level])
-        if sum(map(len, found)) >= _ENOUGH_SURVIVORS:
+        if sum(map(len, found)) >= wanted:
             break
     if not any(map(len, found)):
         return cloud, belief.log_weights

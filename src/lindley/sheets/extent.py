@@ -21,7 +21,7 @@ _SUMMARY = re.compile(
 _PERHAPS_SUMMARY = re.compile(
     r"(min|max)(imum)?\W*|count\W*|n\W*|.*\b(total|mean|average)\b.*", re.I
 )
-_SMALL = 9
+_SMALL_COUNT = 9
 
 
 def observations_among(
@@ -103,29 +103,26 @@ def check_is_no_total(
         if isinstance(value, int | float)
         and len(numbers := [each for each in column if isinstance(each, int | float)]) > 1
     ]
-
-    def is_total(value: float, numbers: list[float]) -> bool:
-        # In the table itself, a centre point may well be the mean to the digits that all have.
-        fewest = 1 if is_set_off else 1 + max(map(_decimals, numbers))
-        return any(
-            math.isclose(exact, value)
-            or (_decimals(value) >= fewest and round(exact, _decimals(value)) == value)
-            for exact in (sum(numbers) or math.nan, sum(numbers) / len(numbers))
-        )
-
-    if all(value in numbers for value, numbers in columns):  # which a replicate's may be
+    sums = [_rounds(sum(numbers), value) and value != 0 for value, numbers in columns]
+    means = [_rounds(sum(numbers) / len(numbers), value) for value, numbers in columns]
+    could_be_a_replicate = all(value in numbers for value, numbers in columns)
+    if could_be_a_replicate or not all(map(max, sums, means)):
         return
-    # Small whole numbers are often the sums or the means of others by chance.
-    is_telling = len(columns) > 1 and any(
-        len(numbers) > 2 and value not in numbers and (value % 1 or abs(value) > _SMALL)
-        for value, numbers in columns[-1:]
-    )
-    if (is_set_off or is_telling) and all(is_total(*each) for each in columns):
+    # Within the table, a centre point is often the mean, and a small count the sum, by chance.
+    value, numbers = columns[-1]
+    is_finer = _decimals(value) > max(map(_decimals, numbers))
+    is_telling = is_finer or (sums[-1] and (value % 1 or abs(value) > _SMALL_COUNT))
+    if is_set_off or (is_telling and len(columns) > 1 and len(numbers) > 2):
         remedy = "delete the empty row above it" if is_set_off else "move it up among the others"
         raise SheetError(
             f"{where} {'stands apart, and ' * is_set_off}holds the sums or the means of the rows "
             f"above. If it is a summary, delete it; if it is an observation, {remedy}."
         )
+
+
+def _rounds(exact: float, shown: float) -> bool:
+    decimals = _decimals(shown)
+    return math.isclose(exact, shown) or (decimals > 0 and round(exact, decimals) == shown)
 
 
 def _decimals(value: float) -> int:

@@ -162,8 +162,8 @@ def _check_unnamed(path: Path, header: list[Any], body: list[Numbered], name: st
     for n, row in body:
         if at + 1 < len(row) and is_numeric(tidied(row[at + 1])):
             raise SheetError(
-                f"{path}, row {n}, has a number beside '{name}', in a column with no heading. If it "
-                "is a replicate, give it a row of its own; otherwise give the column a heading."
+                f"{path}, row {n}, has a number beside '{name}', in a column with no heading. "
+                "If it is a replicate, give it a row of its own; otherwise name the column."
             )
 
 

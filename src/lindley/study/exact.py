@@ -43,7 +43,7 @@ class _Snapshot(NamedTuple):
     belief: Belief
     scouts: Scouts
     strain: float = 0
-    verdict: int = Verdict.EXPLAINED  # on the latest observation
+    verdict: int = Verdict.SETTLED  # on the latest observation
     worst: int = 0  # the row of it that added most to the strain
 
 

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.belief.hidden_modes import BATCH, Search, TooManyNeedles
+from lindley.belief.hidden_modes import Search
+from lindley.belief.needles import BATCH, TooManyNeedles, with_needles
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.compiled import as_key, compiled, padded
@@ -28,14 +29,15 @@ from lindley.study.record import Observation
 # A peak that 8,192 particles miss changes no moment until it explains the outcomes by this many
 # nats. One Gaussian outcome reaches it at four standard deviations.
 ALARM = 6.5
+_STARTLING = 10  # nats, or nearly five standard deviations
 _DRAWS, _ROWS = 32, 16
 _USUAL_SPREAD = 0.5**0.5  # of the log likelihood of one Gaussian outcome
 
 
 class Verdict(IntEnum):
-    EXPLAINED = 0
+    SETTLED = 0
     MILD = 1  # no needle was found, and one that the search could have missed would not matter
-    UNEXPLAINED = 2  # the fullest search found none
+    UNEXPLAINED = 2  # the fullest search found none, and the surprise is great
     CROWDED = 3  # there are more needles than a belief can hold
 
 
@@ -45,13 +47,16 @@ def relieved(
     """`belief` with any needles that explain the `worst` observation, and how the search ended."""
     # A needle matters if its mass is not far below the chance of what was seen without it.
     batches, most = math.exp(min(strain - ALARM, 10)), most_draws / BATCH
+    is_fullest = batches >= most
     try:
-        found = search.for_needles(belief, worst, math.ceil(min(batches, most)), batches >= most)
+        found = with_needles(search, belief, worst, math.ceil(min(batches, most)), is_fullest)
     except TooManyNeedles:
         return belief, Verdict.CROWDED
     if found is not belief:
-        return found, Verdict.EXPLAINED
-    return belief, Verdict.UNEXPLAINED if batches >= most else Verdict.MILD
+        return found, Verdict.SETTLED
+    if not is_fullest:
+        return belief, Verdict.MILD
+    return belief, Verdict.UNEXPLAINED if strain > _STARTLING else Verdict.SETTLED
 
 
 def unexplained(observation: Observation) -> Finding:
