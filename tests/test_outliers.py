@@ -2,6 +2,7 @@
 
 import numpy as np
 import numpyro.distributions as dist
+import pytest
 from scipy import special, stats
 
 import lindley as ly
