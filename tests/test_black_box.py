@@ -22,8 +22,11 @@ def assert_close(posterior, name, mean, std):
     assert abs(posterior.std()[name] / std - 1) < 0.2
 
 
-@pytest.mark.parametrize("problem", ["death"])
-def test_curve_matches_the_exact_one(problem):
+def test_curve_matches_the_exact_one():
+    assert_exact_curve("death")
+
+
+def assert_exact_curve(problem):
     designs, values = exact.curve(problem, start=0 if problem == "linear" else 0.2)
     estimate = ly.eig(black_box(problem), designs)
     assert np.abs(estimate.value - values).max() < 0.05

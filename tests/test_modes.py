@@ -111,6 +111,10 @@ def mixture_density(y, a):
 )
 @pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_a_mode_that_rises_far_out_in_the_priors_tail(effort, law, density, centre, count):
+    assert_follows_into_the_tail(effort, law, density, centre, count)
+
+
+def assert_follows_into_the_tail(effort, law, density, centre, count):
     """Another parameter is measured well meanwhile, so that no draw from the prior would fit."""
     model = ly.Model(
         {"a": dist.Normal(), "b": dist.Normal()},

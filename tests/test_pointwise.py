@@ -37,6 +37,10 @@ def test_each_utility_on_a_gaussian_problem(surrogate):
 
 @pytest.mark.parametrize("surrogate", [Synthetic(), ABC()], ids=lambda each: each.name)
 def test_a_study_matches_the_exact_posterior(surrogate):
+    assert_exact_study(surrogate)
+
+
+def assert_exact_study(surrogate):
     study = ly.Study(BLACK_BOX, surrogate=surrogate, search=Bayesian(6))
     for round_ in range(4):
         design = study.ask()

@@ -108,11 +108,11 @@ def test_a_prediction_as_the_target():
     assert ly.optimize(nuisance(), target=ly.Prediction({"d": 0})).design["d"] < 0.05
 
 
-@pytest.mark.parametrize(
-    ("latent", "reference"),
-    [(dist.Poisson(2.0), stats.poisson(2))],
-)
-def test_a_skewed_latent_is_integrated_out(latent, reference):
+def test_a_skewed_latent_is_integrated_out():
+    assert_integrated_out(dist.Poisson(2.0), stats.poisson(2))
+
+
+def assert_integrated_out(latent, reference):
     model = ly.Model(
         {"rate": dist.LogNormal(2.0, 0.5)},
         ANY,

@@ -119,13 +119,14 @@ def test_lfire_follows_the_death_curve():
 
 @pytest.mark.parametrize("problem", ["linear", "sir"])
 def test_curve_matches_the_exact_one(problem):
-    test_black_box.test_curve_matches_the_exact_one(problem)
+    test_black_box.assert_exact_curve(problem)
 
 
 @pytest.mark.parametrize("effort", ["realtime", "standard"])
 @pytest.mark.parametrize(("centre", "count"), [(-25, 14), (40, 32)])
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_a_mode_dozens_of_sds_out_in_the_priors_tail(effort, centre, count):
-    test_modes.test_a_mode_that_rises_far_out_in_the_priors_tail(
+    test_modes.assert_follows_into_the_tail(
         effort, test_modes.heavy_tailed, test_modes.student_density, centre, count
     )
 
@@ -197,10 +198,8 @@ def test_a_skewed_problem_under_the_prior_and_a_posterior(name):
 
 
 def test_a_study_by_lfire_matches_the_exact_posterior():
-    test_pointwise.test_a_study_matches_the_exact_posterior(LFIRE(512, 300))
+    test_pointwise.assert_exact_study(LFIRE(512, 300))
 
 
 def test_a_gamma_latent_is_integrated_out():
-    test_real_experiments.test_a_skewed_latent_is_integrated_out(
-        dist.Gamma(3.0, 3.0), stats.gamma(3, scale=1 / 3)
-    )
+    test_real_experiments.assert_integrated_out(dist.Gamma(3.0, 3.0), stats.gamma(3, scale=1 / 3))
