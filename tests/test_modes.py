@@ -261,3 +261,19 @@ def test_a_very_thin_curved_ridge_keeps_its_length():
     study, gains = ly.Study(model), np.linspace(1, 3, 2001)
     study.tell({"d": 0}, 431.7)
     assert_matches(study.posterior, "gain", gains, -np.log(gains))
+
+
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
+def test_a_second_line_that_later_readings_raise():
+    prior = {"a": dist.Normal(0.0, 10.0), "b": dist.Normal(0.0, 10.0)}
+    model = ly.Model(
+        prior, {"x": ly.Real(0, 5)}, likelihood=lambda a, b, x: heavy_tailed(a + b * x)
+    )
+    told = [(x, 1 + 2 * x) for x in range(1, 5)] + [(x, 9 - 0.7 * x) for x in (0, 1, 4, 5)]
+    a, b = np.meshgrid(np.linspace(-2, 12, 1401), np.linspace(-2, 3, 1001))
+    log_density = -(a**2 + b**2) / 200 + sum(np.log(student_density(y, a + b * x)) for x, y in told)
+    for seed in range(3):
+        study = ly.Study(model, seed=seed)
+        for x, y in told:
+            study.tell({"x": x}, y)
+        assert_matches(study.posterior, "a", a.ravel(), log_density.ravel())

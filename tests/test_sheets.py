@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import lindley as ly
 from lindley.model.layout import Layout
 from lindley.sheets import files
+from lindley.sheets.cells import error_cell
 from lindley.sheets.columns import Columns
 from lindley.sheets.formulas import mark_formulas
 from lindley.sheets.reading import read_sheet, read_table
@@ -303,6 +304,8 @@ def test_a_row_that_may_not_be_an_observation_is_refused(tmp_path, below, messag
     [
         ("d;y\n1;10\n2;12\n3;14\n6;36\n", "row 5, holds the sums or the means"),
         ("name;d;y\na;1;10\nb;2;12\nc;4;15\nMittel;2,33;12,33\n", "row 5, holds the sums"),
+        ("d;y\n6;36\n1;10\n2;12\n3;14\n", "row 2, holds the sums or the means"),
+        ("name;d;y\nTotal;;22\na;1;10\nb;2;12\n", "row 2, begins with 'Total'"),
         ("d;y;;\n1;10;11;12\n", "row 2, has a number beside 'y'"),
         ("d;y\n1;1\n3;0\n2;5\n2;2\n", None),
         ("d;y\n1;10,1\n3;12,2\n2;11,0\n2;11,1\n", None),
@@ -328,6 +331,13 @@ def test_totals_and_replicates_within_the_table(tmp_path, text, message):
         ("=[.C4]/[.A4]", "empty cell"),
         ("=E4+1", "empty cell"),
         ("=SUM(F4:H4)", "empty cell"),
+        ("=SUM(B5:B9)", "summarises"),
+        ('=IF(D4="","",D4-C4)', "empty cell"),
+        ("=SUM(C4:D4)/2", "empty cell"),
+        ("=D4-$F$1", "empty cell"),
+        ("=MAX(0,D4-C4)", "empty cell"),
+        ("=SUM(C4:D4)", None),
+        ("=IF(ISBLANK(C4),D4,D4*C4)", None),
         ("=AVERAGE(C4,D4)", None),
         ('=IF(C4="",D4,C4)', None),
         ("=LOG10(D4)*$C$1", None),
@@ -339,6 +349,12 @@ def test_a_formula_shows_a_total_or_a_missing_input(formula, cause):
     rows = [["d", "y", 2], [1, 5], [2, 6], [3, 0, "", 7, 0]]
     mark_formulas(rows, {(3, 1): formula, (3, 4): "=C4-1"})
     assert cause in rows[3][1].cause if cause else rows[3][1] == 0
+
+
+def test_formulas_that_were_only_filled_down_leave_an_empty_row():
+    rows = [[0, error_cell("#DIV/0!")], [error_cell("#REF!"), error_cell("#REF!")]]
+    mark_formulas(rows, {(0, 0): "=C1*60", (0, 1): "=AVERAGE(D1:F1)", (1, 0): "=#REF!"})
+    assert list(map(len, rows)) == [0, 2]
 
 
 def test_formulas_are_examined_in_each_kind_of_workbook(tmp_path):

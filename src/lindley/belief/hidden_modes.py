@@ -17,8 +17,9 @@ from lindley.arrays import Array
 from lindley.belief.moves import CAREFUL, Cloud, metropolis, walked
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.belief.scouts import afresh
 from lindley.belief.tempering import Unreachable
-from lindley.belief.updating import better, by_member, rebuild
+from lindley.belief.updating import Widened, better, by_member, rebuild
 from lindley.model.mixture import Mixture
 from lindley.model.prior import Points, Prior
 
@@ -55,6 +56,34 @@ class Search:
             return member
 
         return self.each_member(belief, step)
+
+    def from_the_prior(self, belief: Belief) -> Belief:
+        """With the modes that the whole record leads to, though its first part led elsewhere."""
+
+        def step(member: Belief, prior: Prior) -> Belief:
+            again = afresh(self.rng, member, prior, self.record, self.reserve)
+            cloud = Cloud(again.points, again.log_likelihood, again.points.log_prior)
+            is_new = self.are_new(member, prior, cloud)
+            peak = np.max(member.points.log_prior + member.log_likelihood)
+            if not (is_new := is_new & (cloud.log_target(1) > peak - _LIGHTEST)).any():
+                return member
+            cloud = self._climbed(_filled(cloud, is_new), prior, 1)
+            return self.weighed(member, prior, Mixture.fit(self.rng, cloud.points.coordinates))
+
+        return self.each_member(belief, step)
+
+    def are_new(self, belief: Belief, prior: Prior, cloud: Cloud) -> Array:
+        """Which points lie in modes that `belief` lacks.
+
+        A mode that explains one observation at the cost of another fits no better in all. It is
+        known by holding far more mass than the belief has near it.
+        """
+        widened = Widened(self.rng, belief, prior)
+        usual, theirs = (
+            each.log_target(1) - widened.log_density(each.points)
+            for each in (self.scored(belief.resampled(self.rng, POINTS)), cloud)
+        )
+        return np.asarray(leads(belief, cloud) | (theirs > usual.max() + LEAD))
 
     def each_member(self, belief: Belief, step: Callable[[Belief, Prior], Belief]) -> Belief:
         """`step` for each competing model. The result is `belief` itself if none is changed."""

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from lindley.arrays import Array
 from lindley.belief import seams
 from lindley.belief.hidden_modes import LEAD, POINTS, Search, leads
 from lindley.belief.moves import Cloud
@@ -55,8 +54,9 @@ class _Hunt:
 
     def result(self) -> Belief:
         search, belief, prior = self.search, self.belief, self.prior
+        is_new = partial(search.are_new, belief, prior)
         # Hits fit the other observations only roughly, so they climb before they are judged.
-        if not (summits := search.summits(belief, prior, self._hits(), self._is_new)):
+        if not (summits := search.summits(belief, prior, self._hits(), is_new)):
             return belief
         found = search.weighed(belief, prior, self._covering(summits))
         if found is not belief and self._lacks_needles(found):
@@ -103,23 +103,13 @@ class _Hunt:
             here = path[-1].coordinates
             yield Points.joined(path)
 
-    def _is_new(self, cloud: Cloud) -> Array:
-        """A mode that explains one observation at the cost of another fits no better in all.
-
-        It is known by holding far more mass than the belief has near it.
-        """
-        usual, theirs = (
-            each.log_target(1) - self._widened.log_density(each.points)
-            for each in (self._sample(self.belief), cloud)
-        )
-        return np.asarray(leads(self.belief, cloud) | (theirs > usual.max() + LEAD))
-
     def _lacks_needles(self, found: Belief) -> bool:
         """Whether many good hits of a second search lie on needles that `found` does not have."""
         again = self._hits()
         if not len((again := again.take(again.start > _usual_fit(found) - 2)).start):
             return False
-        covered = self._covering(self._sample(found)).log_density(again.points.coordinates)
+        sample = self.search.scored(found.resampled(self.search.rng, POINTS))
+        covered = self._covering(sample).log_density(again.points.coordinates)
         is_lacking = again.log_target(1) - covered > found.log_evidence + _UNCOVERED
         return bool(is_lacking.mean() > _MOST_LACKING)
 
@@ -128,9 +118,6 @@ class _Hunt:
         search = self.search
         narrow = kernels(search.rng, cloud, partial(search.at, self.prior), search.prior.outline[1])
         return Mixture.fit(search.rng, cloud.points.coordinates).blended(narrow, 0.5)
-
-    def _sample(self, belief: Belief) -> Cloud:
-        return self.search.scored(belief.resampled(self.search.rng, POINTS))
 
 
 def _usual_fit(belief: Belief) -> float:

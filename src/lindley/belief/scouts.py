@@ -74,10 +74,17 @@ def watched(
     # A wrong model is doubtful at every turn, so the record must grow between such restarts.
     if not (ahead.any() or (is_doubtful and scouts.scored > 1.1 * scouts.restarted)):
         return scouts, belief
-    nothing = record.take(slice(0))
-    with suppress(Unreachable):
-        start = Belief.from_prior(prior, rng, len(belief), reserve)
-        again = update(rng, start, prior, nothing, record, CAREFUL._replace(reserve=reserve))
-        belief = better(again, belief)
+    belief = better(afresh(rng, belief, prior, record, reserve), belief)
     scores = np.where(ahead, -np.inf, scouts.log_likelihood)  # none raises the same alarm twice
     return scouts._replace(log_likelihood=scores, restarted=scouts.scored), belief
+
+
+def afresh(
+    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood, reserve: float
+) -> Belief:
+    """The posterior of the whole `record` at once, from the prior; or `belief`, if that fails."""
+    start = Belief.from_prior(prior, rng, len(belief), reserve)
+    with suppress(Unreachable):
+        care = CAREFUL._replace(reserve=reserve)
+        return update(rng, start, prior, record.take(slice(0)), record, care)
+    return belief

@@ -62,11 +62,7 @@ def observations_among(
         elif kept and _is_summary(
             _PERHAPS_SUMMARY if is_set_off else _SUMMARY, texts, kept, place, columns
         ):
-            raise SheetError(
-                f"{path}, row {number}, begins with {filled[0]!r}, so it may be an observation or "
-                "a summary of the rows above. If it is a summary, delete it; if it is an "
-                "observation, give it another name."
-            )
+            raise _perhaps_summary(path, number, row)
         elif (notes := left_out.get("a note")) and notes[-1] == number - 1:
             raise SheetError(
                 f"{path}, row {number - 1}, is a title, so the rows below it may be results or "
@@ -75,6 +71,8 @@ def observations_among(
         else:
             kept.append((number, row))
             is_set_off = False
+    if len(kept) > 1 and _is_summary(_SUMMARY, _texts(kept[0][1]), kept[1:], place, columns):
+        raise _perhaps_summary(path, *kept[0])
     remarks = [
         f"Row {numbers[0]} is left out, as {kind}."
         if len(numbers) == 1
@@ -82,6 +80,14 @@ def observations_among(
         for kind, numbers in left_out.items()
     ]
     return kept, remarks
+
+
+def _perhaps_summary(path: Path, number: int, row: list[Any]) -> SheetError:
+    return SheetError(
+        f"{path}, row {number}, begins with {next(iter(_texts(row).values()))!r}, so it may be an "
+        "observation or a summary of the others. If it is a summary, delete it; if it is an "
+        "observation, give it another name."
+    )
 
 
 def units_in(row: list[Any], place: Mapping[str, int], columns: Columns) -> dict[str, str]:
@@ -94,12 +100,12 @@ def units_in(row: list[Any], place: Mapping[str, int], columns: Columns) -> dict
 
 
 def check_is_no_total(
-    where: str, above: list[list[Any]], last: list[Any], is_set_off: bool
+    where: str, others: list[list[Any]], row: list[Any], is_set_off: bool
 ) -> None:
-    """Refuse a row at the end that holds the sums or the means of the rows above it."""
+    """Refuse a row at either end that holds the sums or the means of the `others`."""
     columns = [
         (value, numbers)
-        for value, column in zip(last, zip(*above, strict=True), strict=True)
+        for value, column in zip(row, zip(*others, strict=True), strict=True)
         if isinstance(value, int | float)
         and len(numbers := [each for each in column if isinstance(each, int | float)]) > 1
     ]
@@ -113,10 +119,10 @@ def check_is_no_total(
     is_finer = _decimals(value) > max(map(_decimals, numbers))
     is_telling = is_finer or (sums[-1] and (value % 1 or abs(value) > _SMALL_COUNT))
     if is_set_off or (is_telling and len(columns) > 1 and len(numbers) > 2):
-        remedy = "delete the empty row above it" if is_set_off else "move it up among the others"
+        remedy = "delete the empty row above it" if is_set_off else "move it in among the others"
         raise SheetError(
-            f"{where} {'stands apart, and ' * is_set_off}holds the sums or the means of the rows "
-            f"above. If it is a summary, delete it; if it is an observation, {remedy}."
+            f"{where} {'stands apart, and ' * is_set_off}holds the sums or the means of the other "
+            f"rows. If it is a summary, delete it; if it is an observation, {remedy}."
         )
 
 

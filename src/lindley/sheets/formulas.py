@@ -1,74 +1,110 @@
 """What a formula shows that its stored value does not: that it is a total, or has no input yet."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from lindley.sheets.cells import Quantity, Unusable
+from lindley.sheets.cells import Unusable
 
 Place = tuple[int, int]
 """A cell's row and column, counted from zero."""
 
 _CELL = r"\$?([A-Z]{1,3})\$?(\d+)"
-# On the formula's own tab, as Excel and OpenDocument write it: B2:B4 or [.B2:.B4].
-_REFERENCE = re.compile(rf"(?:(?<=\[\.)|(?<![\w.!:$])){_CELL}(?::\.?{_CELL})?(?![\w(!])")
+_REFERENCE = re.compile(rf"(?<![\w.!:$]){_CELL}(?::{_CELL})?(?![\w(!])")  # on the formula's own tab
+_OPEN_DOCUMENT = re.compile(r"\[\.([$\w]+)(?:(:)\.([$\w]+))?\]")  # [.B2:.B4] for B2:B4
 _TEXT = re.compile(r""""[^"]*"|'[^']*'""")
-_TABLE_TOTAL = re.compile(r"SUBTOTAL\(\d+, ?\w*\[[^@#\[.]")
-_ALLOWS_BLANKS = re.compile(r"\b(IF|IS|SUM|AVERAGE|COUNT|MEDIAN|MIN|MAX|STDEV|VAR|GEOMEAN)[\w.]*\(")
+_TABLE_TOTAL = re.compile(r"SUBTOTAL\(\d+,\w*\[[^@#\[.]")
+# Each of these matches a formula in which one reference has been replaced by "¤".
+_TESTED = re.compile(r"¤[=<>]|[=<>]¤[,;)]|\b(IS\w+|COUNT\w*|LEN)\(¤")
+_LISTED = re.compile(r"\b(SUM|AVERAGE|MEDIAN|MIN|MAX|STDEV|VAR|GEOMEAN)[\w.]*\(([^()]*[,;])?¤[,;)]")
+_FIXED_MEAN = re.compile(r"\bSUM\(¤\)/\d")
 
 
+@dataclass(frozen=True)
 class _Premature(Unusable):
-    """Other formulas that use it have no input either."""
+    """Other formulas that use it lack an input too."""
+
+    has_no_input: bool  # in its own row
+
+
+class _Block(NamedTuple):
+    rows: range
+    columns: range
 
 
 def mark_formulas(rows: list[list[Any]], formulas: Mapping[Place, str]) -> None:
-    """Put an `Unusable` in `rows` for each number that a formula gives but no one has measured."""
-    waiting = {
-        place: _TEXT.sub("x", formula)
-        for place, formula in formulas.items()
-        if isinstance(rows[place[0]][place[1]], int | float | Quantity)
-    }
-    while faults := {
-        place: fault
-        for place, formula in waiting.items()
-        if (fault := _fault(rows[place[0]], place, formula, formulas[place]))
-    }:
-        for (row, column), fault in faults.items():
-            rows[row][column] = fault
-            del waiting[row, column]
+    """Put an `Unusable` in `rows` for each value that a formula gives but no one has measured.
+
+    A row in which formulas were only filled down, with nothing to work on, becomes empty.
+    """
+    waiting = [place for place in formulas if not isinstance(rows[place[0]][place[1]], str)]
+    count = None
+    while count != (count := len(waiting)):  # since a formula may use one that comes after it
+        waiting = [place for place in waiting if not _mark(rows, place, formulas[place])]
+    for row in {row for row, _ in formulas}:
+        if all(x == "" or (isinstance(x, _Premature) and x.has_no_input) for x in rows[row]):
+            rows[row] = []
 
 
-def _fault(cells: list[Any], place: Place, formula: str, shown: str) -> Unusable | None:
-    (row, column), references = place, list(_references(formula))
+def _mark(rows: list[list[Any]], place: Place, shown: str) -> bool:
+    """Whether the formula at `place` has been replaced."""
+    formula = _OPEN_DOCUMENT.sub(r"\1\2\3", _TEXT.sub("x", shown.removeprefix("="))).replace(
+        " ", ""
+    )
+    uses = defaultdict[_Block, list[str]](list)
+    for found in _REFERENCE.finditer(formula):
+        uses[_block(*found.groups())].append(f"{formula[: found.start()]}¤{formula[found.end() :]}")
+    row, column = place
     if _TABLE_TOTAL.search(formula) or any(
-        len(rows) > 1 and rows[-1] < row and columns == range(column, column + 1)
-        for rows, columns in references
+        len(each.rows) > 1 and row not in each.rows and each.columns == range(column, column + 1)
+        for each in uses
     ):
-        return Unusable(
+        rows[row][column] = Unusable(
             shown,
-            "summarises the cells above it. If the row is a summary, delete it, or call it Total "
-            "and put an empty row above it; if it is an observation, write the value in its place",
+            "summarises other cells of its column. If the row is a summary, delete it; if it is an "
+            "observation, write the value in its place",
         )
-    lacking = [
-        all(each == "" or isinstance(each, _Premature) for each in cells[at.start : at.stop])
-        for rows, at in references
-        if rows == range(row, row + 1)
+        return True
+
+    blanks = {block: _blanks(rows, block) for block in uses if len(block.rows) == 1}
+    own = [all(blanks[block]) for block in blanks if row in block.rows]
+    has_no_input = bool(own) and all(own)
+    if has_no_input or any(_is_misused(uses[block], blanks[block]) for block in blanks):
+        rows[row][column] = _Premature(
+            shown,
+            "is worked out from an empty cell. If there is no result yet, clear the formula or "
+            'have it give "", as =IF(C2="","",…) does; if empty means 0, write 0 there',
+            has_no_input,
+        )
+        return True
+    return False
+
+
+def _is_misused(uses: list[str], blanks: list[bool]) -> bool:
+    """Whether an empty cell counts as zero, although the formula never asks if it is empty."""
+    if not any(blanks) or any(map(_TESTED.search, uses)):
+        return False
+    if len(blanks) > 1:
+        return any(map(_FIXED_MEAN.search, uses))
+    return not all(map(_LISTED.search, uses))
+
+
+def _blanks(rows: list[list[Any]], block: _Block) -> list[bool]:
+    """For the cells of a block that lies in one row."""
+    cells = rows[block.rows[0]] if 0 <= block.rows[0] < len(rows) else []
+    found = [
+        x == "" or isinstance(x, _Premature)
+        for x in cells[block.columns.start : block.columns.stop]
     ]
-    if any(lacking) and (all(lacking) or not _ALLOWS_BLANKS.search(formula)):
-        return _Premature(
-            shown,
-            "is worked out from an empty cell in its row. If there is no result yet, clear the "
-            'formula or have it give "", as =IF(C2="","",…) does; if empty means 0, write 0 there',
-        )
-    return None
+    return found + [True] * (len(block.columns) - len(found))
 
 
-def _references(formula: str) -> Iterator[tuple[range, range]]:
-    """The rows and the columns of each cell or block that `formula` names."""
-    for first_column, first_row, last_column, last_row in _REFERENCE.findall(formula):
-        top, bottom = sorted(map(int, (first_row, last_row or first_row)))
-        left, right = sorted(map(_column, (first_column, last_column or first_column)))
-        yield range(top - 1, bottom), range(left - 1, right)
+def _block(left: str, top: str, right: str | None, bottom: str | None) -> _Block:
+    first_row, last_row = sorted(map(int, (top, bottom or top)))
+    first_column, last_column = sorted(map(_column, (left, right or left)))
+    return _Block(range(first_row - 1, last_row), range(first_column - 1, last_column))
 
 
 def _column(letters: str) -> int:

@@ -70,7 +70,7 @@ def read_table(path: Path, columns: Columns, with_outcomes: bool = True) -> Tabl
         raise SheetError(f"{path} has {len(body):,} rows, and the limit is {MAX_ROWS:,}. Split it.")
     _check_widths(path, grid, header, body)
     values = _values(path, grid, units, body, place, columns)
-    _check_last_rows(path, grid, body, values)
+    _check_totals(path, grid, body, values)
     for name, at in place.items():
         _check_unnamed(path, header, body, name, at)
         _check_percentages(path, body, name, at)
@@ -145,10 +145,13 @@ def _check_widths(path: Path, grid: Grid, header: list[Any], body: list[Numbered
             )
 
 
-def _check_last_rows(
+def _check_totals(
     path: Path, grid: Grid, body: list[Numbered], values: list[dict[str, Any]]
 ) -> None:
     """A total may have no word beside it, or one in any language."""
+    if len(body) > 1:
+        first, *below = ([*row.values()] for row in values)
+        check_is_no_total(f"{path}, row {body[0][0]},", below, first, is_set_off=False)
     for index in range(len(body) - 1, max(len(body) - 1 - _SUMMARY_ROWS, 0), -1):
         n = body[index][0]
         *above, last = ([*row.values()] for row in values[: index + 1])

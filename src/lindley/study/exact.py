@@ -35,6 +35,7 @@ _SAVE_EVERY = 16
 _SCOUT_EVERY = 32  # rows, in real time
 _LOT = 16  # rows of a long list that are taken in at once, at the least
 _MOST_SEARCHED = 2**21  # random draws in one search, which find a needle with a mass of 2e-6
+_RESTART_GROWTH = 1.02
 _UNUSUAL = 2  # nats below the record's mean evidence; in real time only such rows are examined
 
 
@@ -240,7 +241,11 @@ class Exact(Scored):
         belief, verdict = strain.relieved(search, belief, unexplained, highest, most)
         # After a lesser search in vain, the strain stays, so that more of it prompts a fuller.
         total = total if verdict == Verdict.MILD else 0
-        return _Snapshot(state.taken, belief, state.scouts, total, verdict, row - first)
+        scouts = state.scouts
+        # A wrong model leaves much unexplained, so a long record must grow between fresh starts.
+        if verdict == Verdict.UNEXPLAINED and count > _RESTART_GROWTH * scouts.restarted:
+            belief, scouts = search.from_the_prior(belief), scouts._replace(restarted=count)
+        return _Snapshot(state.taken, belief, scouts, total, verdict, row - first)
 
     def _shortfalls(
         self, rng: np.random.Generator, belief: Belief, rows: _Rows, first: int
