@@ -14,6 +14,7 @@ from lindley.belief.narrow_modes import kernels
 from lindley.belief.particles import Belief, effective_size
 from lindley.belief.posterior import moments
 from lindley.belief.record_likelihood import RecordLikelihood
+from lindley.belief.scouts import afresh
 from lindley.belief.tempering import flattened
 from lindley.belief.updating import posterior_bridge
 from lindley.model.mixture import Mixture
@@ -28,7 +29,6 @@ _TRUST = 0.01, 0.01, 0.1
 _LEAST_EFFECTIVE = 0.25  # of the particles' number; draws that give less do not overrule them
 _LOCAL_STEPS = 4
 _LEAST_MOVED = 0.25  # of the particles; fewer take a step where modes are many and narrow
-_MOST_UNHELD = 0.6  # nats; the particles' own evidence is uncertain by a third of that
 _PRIOR_SHARE = 0.25  # of the draws, to find modes that the particles have lost
 _ITERATIONS = 8  # towards the normalising constant, which settles in a few where draws count at all
 
@@ -74,63 +74,77 @@ def _enlarged(
     rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood
 ) -> Belief:
     bridge, log_weights = posterior_bridge(belief, prior, record), belief.log_weights
-    cloud = Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
-    count = len(belief)
-    for trust in _TRUST:
-        cloud, flattening = flattened(rng, cloud, log_weights, 1, count, _RESERVE)
-        cloud, log_proposed = _with_draws(rng, cloud, flattening, belief, prior, bridge)
-        log_boost = np.log(cloud.boost(1, flattening))
-        ratios = log_proposed - cloud.log_target(1) - log_boost
-        log_weights = _balanced(ratios, count, trust, belief.log_evidence) - log_boost
-        if effective_size(log_weights) < _LEAST_EFFECTIVE * count:
-            log_weights = _balanced(ratios, count, 1, belief.log_evidence) - log_boost
-    cloud, flattening = flattened(rng, cloud, log_weights, 1, _GROWTH * count, _RESERVE)
-    return Belief(cloud.points, cloud.change, cloud.log_weights(1, flattening), belief.log_evidence)
+    cloud, count = _cloud(belief), len(belief)
+    for number, trust in enumerate(_TRUST):
+        starts, flattening = flattened(rng, cloud, log_weights, 1, count, _RESERVE)
+        # A mode that one draw has found is many copies of that draw, and has no width to fit.
+        cloud = walked(rng, starts, bridge, 1, _LOCAL_STEPS, flattening)
+        moved = (cloud.points.coordinates != starts.points.coordinates).any(axis=1)
+        if number == 0 and moved.mean() < _LEAST_MOVED:
+            return _with_a_second_run(rng, belief, cloud, flattening, prior, record)
+        mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS)
+        cloud, log_weights = _weighed(rng, cloud, flattening, mixture, trust, belief, prior, bridge)
+    return _resampled(rng, cloud, log_weights, belief)
 
 
-def _with_draws(
+def _with_a_second_run(
+    rng: np.random.Generator,
+    belief: Belief,
+    cloud: Cloud,
+    flattening: Flattening,
+    prior: Prior,
+    record: RecordLikelihood,
+) -> Belief:
+    """Where modes are many and narrow, or make a thin ridge, `cloud` holds only some of them.
+
+    Each of its particles then stands for others too, and draws around it would leave it the mass of
+    its own mode alone. So draws weigh the modes of `cloud`, and independent particles the rest.
+    """
+    second = afresh(rng, belief, prior, record, _RESERVE)
+    if second is belief or second.log_evidence < belief.log_evidence - 1:
+        return belief.repeated(_GROWTH)
+    bridge, spreads = posterior_bridge(belief, prior, record), prior.outline[1]
+    cloud = sliced(rng, cloud, bridge, 1, spreads, flattening)
+    mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS)
+    mixture = mixture.blended(kernels(rng, cloud, bridge, spreads), 0.5)
+    cloud, flattening = flattened(rng, _cloud(second), second.log_weights, 1, len(belief), _RESERVE)
+    weighed = _weighed(rng, cloud, flattening, mixture, _TRUST[-1], second, prior, bridge)
+    return _resampled(rng, *weighed, belief)
+
+
+def _weighed(
     rng: np.random.Generator,
     cloud: Cloud,
     flattening: Flattening,
+    mixture: Mixture,
+    trust: float,
     belief: Belief,
     prior: Prior,
     bridge: Bridge,
 ) -> tuple[Cloud, Array]:
-    """`cloud`, then importance draws; and at each, the log of the draws' number times density."""
-    count = _GROWTH * len(cloud.start)
+    """`cloud` and then importance draws, with log weights for them all."""
+    count = _GROWTH * (particles := len(cloud.start))
     far = int(_PRIOR_SHARE * count)
-    # A mode that one draw has found is many copies of that draw, and has no width to fit.
-    starts, cloud = cloud, walked(rng, cloud, bridge, 1, _LOCAL_STEPS, flattening)
-    if (cloud.points.coordinates != starts.points.coordinates).any(axis=1).mean() < _LEAST_MOVED:
-        cloud = sliced(rng, cloud, bridge, 1, prior.outline[1], flattening)
-        mixture = _with_kernels(rng, cloud, flattening, belief, prior, bridge)
-    else:
-        mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS)
     drawn = bridge(np.vstack([mixture.draw(rng, count - far), prior.draw(rng, far).coordinates]))
     cloud = Cloud.joined([cloud, drawn.take(np.isfinite(drawn.log_target(1)))])
     near = np.log(count - far) + mixture.log_density(cloud.points.coordinates)
-    return cloud, np.logaddexp(near, np.log(far) + cloud.start)
+    log_boost = np.log(cloud.boost(1, flattening))
+    ratios = np.logaddexp(near, np.log(far) + cloud.start) - cloud.log_target(1) - log_boost
+    log_weights = _balanced(ratios, particles, trust, belief.log_evidence) - log_boost
+    if effective_size(log_weights) < _LEAST_EFFECTIVE * particles:
+        log_weights = _balanced(ratios, particles, 1, belief.log_evidence) - log_boost
+    return cloud, log_weights
 
 
-def _with_kernels(
-    rng: np.random.Generator,
-    cloud: Cloud,
-    flattening: Flattening,
-    belief: Belief,
-    prior: Prior,
-    bridge: Bridge,
-) -> Mixture:
-    """The usual proposal, with a kernel on each narrow mode if those hold most of the evidence.
+def _cloud(belief: Belief) -> Cloud:
+    return Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
 
-    Otherwise the particles lie on a ridge, or on some of very many modes. They were drawn there by
-    mass, and draws about them would count that mass a second time.
-    """
-    fitted = proposal(rng, cloud, 1, flattening, _COMPONENTS)
-    narrow = kernels(rng, cloud, bridge, prior.outline[1])
-    drawn = bridge(narrow.draw(rng, len(cloud.start)))
-    ratios = drawn.log_target(1) - narrow.log_density(drawn.points.coordinates)
-    held = log_sum_exp(ratios) - np.log(len(ratios))
-    return fitted.blended(narrow, 0.5) if held > belief.log_evidence - _MOST_UNHELD else fitted
+
+def _resampled(
+    rng: np.random.Generator, cloud: Cloud, log_weights: Array, belief: Belief
+) -> Belief:
+    cloud, flattening = flattened(rng, cloud, log_weights, 1, _GROWTH * len(belief), _RESERVE)
+    return Belief(cloud.points, cloud.change, cloud.log_weights(1, flattening), belief.log_evidence)
 
 
 def _balanced(ratios: Array, particles: int, trust: float, log_evidence: float) -> Array:
