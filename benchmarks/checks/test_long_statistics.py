@@ -203,3 +203,18 @@ def test_a_study_by_lfire_matches_the_exact_posterior():
 
 def test_a_gamma_latent_is_integrated_out():
     test_real_experiments.assert_integrated_out(dist.Gamma(3.0, 3.0), stats.gamma(3, scale=1 / 3))
+
+
+def test_hundreds_of_aliases_in_a_long_tailed_prior():
+    """Whole times cannot tell f from f + 1."""
+    prior, grid = stats.lognorm(0.8, scale=20), np.linspace(1e-4, 1000, 4_000_001)
+    model = ly.Model(
+        {"f": dist.LogNormal(np.log(20), 0.8)},
+        {"t": ly.Real(0, 10)},
+        likelihood=lambda f, t: dist.Normal(jnp.cos(2 * np.pi * f * t), 0.02),
+    )
+    study, log_density = ly.Study(model), prior.logpdf(grid)
+    for t in 1, 2, 3, 5, 8, 10:
+        study.tell({"t": t}, y := np.cos(2 * np.pi * 7.31 * t))
+        log_density += stats.norm.logpdf(y, np.cos(2 * np.pi * grid * t), 0.02)
+    test_modes.assert_matches(study.posterior, "f", grid, log_density)

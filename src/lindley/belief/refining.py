@@ -10,13 +10,13 @@ import numpy as np
 from lindley.arrays import Array, log_sum_exp
 from lindley.belief.flattening import Flattening
 from lindley.belief.moves import Bridge, Cloud, proposal, sliced, walked
-from lindley.belief.narrow_modes import kernels
+from lindley.belief.narrow_modes import is_stuck, kernels
 from lindley.belief.particles import Belief, effective_size
 from lindley.belief.posterior import moments
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.scouts import afresh
 from lindley.belief.tempering import flattened
-from lindley.belief.updating import posterior_bridge
+from lindley.belief.updating import log_mass_under, posterior_bridge
 from lindley.model.mixture import Mixture
 from lindley.model.prior import Prior
 
@@ -28,7 +28,8 @@ _GROWTH = 4  # importance draws in a pass, and particles in the result, for each
 _TRUST = 0.01, 0.01, 0.1
 _LEAST_EFFECTIVE = 0.25  # of the particles' number; draws that give less do not overrule them
 _LOCAL_STEPS = 4
-_LEAST_MOVED = 0.25  # of the particles; fewer take a step where modes are many and narrow
+_SAME_PEAK = 3  # nats of density
+_MOST_UNHELD = 0.6  # nats; the particles' own evidence is uncertain by a third of that
 _PRIOR_SHARE = 0.25  # of the draws, to find modes that the particles have lost
 _ITERATIONS = 8  # towards the normalising constant, which settles in a few where draws count at all
 
@@ -39,10 +40,16 @@ _MOST_MISFIT = 0.3
 
 
 def refined(
-    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood
+    rng: np.random.Generator,
+    belief: Belief,
+    prior: Prior,
+    record: RecordLikelihood,
+    may_lack_modes: bool = False,
 ) -> Belief:
     """The same posterior of `record` on more particles, or `belief` itself where that will do."""
     if prior.shares is None:
+        if may_lack_modes:
+            return _with_a_second_run(rng, belief, prior, record)
         return belief if _is_simple(rng, belief) else _enlarged(rng, belief, prior, record)
     members = belief.members(prior.shares)
     hard = [each.log_evidence > -np.inf and not _is_simple(rng, each) for each in members]
@@ -75,40 +82,40 @@ def _enlarged(
 ) -> Belief:
     bridge, log_weights = posterior_bridge(belief, prior, record), belief.log_weights
     cloud, count = _cloud(belief), len(belief)
-    for number, trust in enumerate(_TRUST):
-        starts, flattening = flattened(rng, cloud, log_weights, 1, count, _RESERVE)
+    if is_stuck(rng, belief, prior, record):
+        return _with_a_second_run(rng, belief, prior, record)
+    for trust in _TRUST:
+        cloud, flattening = flattened(rng, cloud, log_weights, 1, count, _RESERVE)
         # A mode that one draw has found is many copies of that draw, and has no width to fit.
-        cloud = walked(rng, starts, bridge, 1, _LOCAL_STEPS, flattening)
-        moved = (cloud.points.coordinates != starts.points.coordinates).any(axis=1)
-        if number == 0 and moved.mean() < _LEAST_MOVED:
-            return _with_a_second_run(rng, belief, cloud, flattening, prior, record)
+        cloud = walked(rng, cloud, bridge, 1, _LOCAL_STEPS, flattening)
         mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS)
         cloud, log_weights = _weighed(rng, cloud, flattening, mixture, trust, belief, prior, bridge)
     return _resampled(rng, cloud, log_weights, belief)
 
 
 def _with_a_second_run(
-    rng: np.random.Generator,
-    belief: Belief,
-    cloud: Cloud,
-    flattening: Flattening,
-    prior: Prior,
-    record: RecordLikelihood,
+    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood
 ) -> Belief:
-    """Where modes are many and narrow, or make a thin ridge, `cloud` holds only some of them.
+    """Where modes are many and narrow, or make a thin ridge, `belief` holds only some of them.
 
     Each of its particles then stands for others too, and draws around it would leave it the mass of
-    its own mode alone. So draws weigh the modes of `cloud`, and independent particles the rest.
+    its own mode alone. So draws weigh the modes that it holds, and a second run the rest.
     """
-    second = afresh(rng, belief, prior, record, _RESERVE)
-    if second is belief or second.log_evidence < belief.log_evidence - 1:
-        return belief.repeated(_GROWTH)
     bridge, spreads = posterior_bridge(belief, prior, record), prior.outline[1]
+    cloud, flattening = flattened(rng, _cloud(belief), belief.log_weights, 1, len(belief), _RESERVE)
     cloud = sliced(rng, cloud, bridge, 1, spreads, flattening)
-    mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS)
-    mixture = mixture.blended(kernels(rng, cloud, bridge, spreads), 0.5)
-    cloud, flattening = flattened(rng, _cloud(second), second.log_weights, 1, len(belief), _RESERVE)
-    weighed = _weighed(rng, cloud, flattening, mixture, _TRUST[-1], second, prior, bridge)
+    narrow = kernels(rng, cloud, bridge, spreads)
+    mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS).blended(narrow, 0.5)
+    first = belief.repeated(_GROWTH)
+    second = afresh(rng, first, prior, record, _RESERVE)
+    peak, its_peak = (_cloud(each).log_target(1).max() for each in (first, second))
+    if second is not first and its_peak > peak - _SAME_PEAK:
+        count, log_weights = len(belief), second.log_weights
+        cloud, flattening = flattened(rng, _cloud(second), log_weights, 1, count, _RESERVE)
+    # No run from the prior finds needles. The kernels alone will do if they hold all of those.
+    elif log_mass_under(rng, narrow, bridge) < belief.log_evidence - _MOST_UNHELD:
+        return first
+    weighed = _weighed(rng, cloud, flattening, mixture, _TRUST[-1], belief, prior, bridge)
     return _resampled(rng, *weighed, belief)
 
 

@@ -24,6 +24,7 @@ class Scouts(NamedTuple):
     log_likelihood: Array  # of the record so far
     scored: int = 0  # its rows
     restarted: int = 0  # its rows when the belief last began again
+    stuck: int = 0  # and when it last had more narrow modes than it can be sure to hold
 
     @staticmethod
     def of(belief: Belief) -> "Scouts":

@@ -113,11 +113,15 @@ def _is_underweight(rng: np.random.Generator, belief: Belief, bridge: Bridge) ->
     They have then come late to a mode beyond a valley, and may not yet have settled in it.
     """
     mixture = Mixture.fit(rng, belief.resampled(rng, _CHECKED).coordinates)
+    return log_mass_under(rng, mixture, bridge) > belief.log_evidence + 0.5
+
+
+def log_mass_under(rng: np.random.Generator, mixture: Mixture, bridge: Bridge) -> float:
+    """The evidence of the region that `mixture` covers, by importance sampling."""
     drawn = bridge(mixture.draw(rng, _CHECKED))
     ratios = drawn.log_target(1) - mixture.log_density(drawn.points.coordinates)
     # A single draw with a large weight would prove little.
-    most = np.sort(ratios)[:-4]
-    return bool(log_sum_exp(most) - np.log(_CHECKED) > belief.log_evidence + 0.5)
+    return float(log_sum_exp(np.sort(ratios)[:-4]) - np.log(_CHECKED))
 
 
 def better(again: Belief, first: Belief) -> Belief:
