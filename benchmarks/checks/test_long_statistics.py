@@ -32,6 +32,7 @@ def test_a_latent_in_the_shape_of_a_censored_gamma():
     assert_moments(study.posterior, "a", *moments(nodes, weights / weights.sum()), 256**-0.5)
 
 
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
 def test_model_probabilities_follow_the_evidence_and_can_recover():
     model = ly.Competing(
         {"none": either(False, {}, ANY, lambda d: 0.0), "line": linear_gaussian(high=1)}, [0.3, 0.7]

@@ -12,6 +12,7 @@ from lindley.model.mixture import Mixture
 from lindley.model.prior import Points, Prior
 
 _SAMPLE = 2**15  # a prior, which is cheap to draw from, gets more where it has few parameters
+_POOR_FIT = 0.05  # nats of error, which mean that one draw in forty lands in the belief
 _OUTLYING = 8  # spreads; further draws of a heavy tail would make the outline useless
 
 
@@ -32,7 +33,10 @@ class Density:
         draw: Callable[[np.random.Generator, int], Points],
         record: RecordLikelihood | None,
         seed: tuple[int, ...],
+        log_evidence: float = 0,
     ) -> None:
+        """`log_evidence` is the particles' own estimate for the `record`."""
+        self._log_evidence = log_evidence
         self.prior, self.draw, self._record, self._seed = prior, draw, record, seed
 
     def at(self, coordinates: Array) -> tuple[Array, Array]:
@@ -90,4 +94,7 @@ class Density:
         mixture = Mixture.fit(rng, self.sample.coordinates[half:])
         sides = self.sample.take(np.arange(half)), self.prior.at(mixture.draw(rng, half))
         own, other = (self._unnormalised(x) - mixture.log_density(x.coordinates) for x in sides)
-        return bridge_sampling(own, other)
+        log_mass, error = bridge_sampling(own, other)
+        # Along a thin ridge the two halves are copies of the same few particles. The mixture then
+        # fits both too well, and the bridge finds too little mass.
+        return (log_mass if error < _POOR_FIT else self._log_evidence), error

@@ -82,6 +82,8 @@ def suggest(goal: Goal, count: int) -> Suggestion:
     rng, copies = stream(options.seed, "ask", len(told)), count * model.copy_count
     feasible.check_not_empty()  # before any runs
     recent = told[len(told) - min(len(told) // copies, 8) * copies :]
+    if not len(recent) and copies == 1 and options.predictions is not None:
+        recent = options.predictions  # a precise outcome is best predicted by measuring it
     landmarks = model.space.to_unit(recent).reshape(-1, copies * model.space.size)
     objective = goal.objective(rng, copies)
     logger.info("Searching for the best design")

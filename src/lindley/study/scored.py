@@ -164,9 +164,10 @@ class Scored(Inference):
     def _situation(self, members: Members, belief: Belief) -> Situation:
         draw, told = self._drawing(belief), len(self.told_designs)
         record, seed = self.likelihood() if told else None, (self.options.seed, told)
-        density = Density(self.model.prior, draw, record, seed)
+        rest = record, seed, belief.log_evidence
+        density = Density(self.model.prior, draw, *rest)
         if turned := Turned.to_suit(self.model.prior, belief.points.coordinates, belief.weights):
-            density = Density(turned, lambda *given: turned.converted(draw(*given)), record, seed)
+            density = Density(turned, lambda *given: turned.converted(draw(*given)), *rest)
         return Situation(
             *members,
             lambda rng, count: draw(rng, count).values,
