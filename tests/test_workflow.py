@@ -124,7 +124,8 @@ def test_a_design_out_of_range_is_stored_with_one_remark(lindley, tmp_path, caps
     assert lindley("retract", "c")["findings"] == []
 
 
-def test_what_a_child_or_compiled_code_prints_stays_out_of_the_json(lindley, tmp_path):
+def test_what_a_child_or_compiled_code_prints_stays_out_of_the_json(lindley, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # which would switch off C's buffer too
     with (tmp_path / "model.py").open("a") as source:
         source.write(
             "import ctypes, os, subprocess, sys\n"

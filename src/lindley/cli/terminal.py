@@ -1,5 +1,6 @@
 """How every command talks: results on standard output, and all else on standard error."""
 
+import ctypes
 import json
 import logging
 import os
@@ -66,5 +67,7 @@ def _output_diverted() -> Iterator[None]:
             yield
     finally:
         own.flush()
+        if os.name == "posix":  # C keeps a buffer of its own
+            ctypes.CDLL(None).fflush(None)
         os.dup2(saved, 1)
         os.close(saved)
