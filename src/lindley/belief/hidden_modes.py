@@ -64,8 +64,7 @@ class Search:
             again = afresh(self.rng, member, prior, self.record, self.reserve)
             cloud = Cloud(again.points, again.log_likelihood, again.points.log_prior)
             is_new = self.are_new(member, prior, cloud)
-            peak = np.max(member.points.log_prior + member.log_likelihood)
-            if not (is_new := is_new & (cloud.log_target(1) > peak - _LIGHTEST)).any():
+            if not (is_new := is_new & (cloud.log_target(1) > member.peak - _LIGHTEST)).any():
                 return member
             cloud = self._climbed(_filled(cloud, is_new), prior, 1)
             return self.weighed(member, prior, Mixture.fit(self.rng, cloud.points.coordinates))
@@ -126,7 +125,7 @@ class Search:
             cloud = self._climbed(_filled(cloud, kept), prior, power)
             kept = is_new(cloud)
         heights = cloud.log_target(1)
-        peak = max(heights.max(), np.max(belief.points.log_prior + belief.log_likelihood))
+        peak = max(heights.max(), belief.peak)
         return _filled(cloud, kept) if (kept := kept & (heights > peak - _LIGHTEST)).any() else None
 
     def weighed(self, belief: Belief, prior: Prior, modes: Mixture) -> Belief:

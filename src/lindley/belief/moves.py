@@ -7,6 +7,7 @@ import numpy as np
 
 from lindley.arrays import Array
 from lindley.belief.flattening import Flattening
+from lindley.belief.particles import Belief
 from lindley.model.mixture import COMPONENTS, Mixture
 from lindley.model.prior import Points
 
@@ -42,6 +43,11 @@ class Cloud(NamedTuple):
     points: Points
     start: Array
     change: Array
+
+    @staticmethod
+    def of(belief: Belief) -> "Cloud":
+        """On the bridge from the prior to the posterior."""
+        return Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
 
     def take(self, index: Array) -> "Cloud":
         return Cloud(self.points.take(index), self.start[index], self.change[index])
@@ -146,7 +152,8 @@ def sliced(
 ) -> Cloud:
     """A step of slice sampling (Neal, 2003) along each coordinate, from an interval of its spread.
 
-    The interval shrinks until a point is accepted, so the step finds its own length.
+    The interval shrinks until a point is accepted, so the step finds its own length. `spreads`
+    holds a number for each coordinate, or a row with one for each particle.
     """
 
     def heights(some: Cloud) -> Array:

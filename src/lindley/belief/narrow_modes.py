@@ -9,22 +9,16 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.belief.moves import Bridge, Cloud, sliced, walked
 from lindley.belief.particles import Belief
-from lindley.belief.record_likelihood import RecordLikelihood
-from lindley.belief.updating import posterior_bridge
 from lindley.model.mixture import Mixture
-from lindley.model.prior import Prior
 
 _MOST_KERNELS, _MOST_WIDTHS = 512, 2048
 _PROBES, _LEAST_MOVED = 1024, 0.06
 _SWEEPS = 4  # from which a kernel takes its widths
 
 
-def is_stuck(
-    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood
-) -> bool:
+def is_stuck(rng: np.random.Generator, belief: Belief, bridge: Bridge) -> bool:
     """Whether hardly any step along a difference between particles is accepted, short or long."""
-    bridge, rows = posterior_bridge(belief, prior, record), rng.integers(len(belief), size=_PROBES)
-    starts = Cloud(belief.points, belief.points.log_prior, belief.log_likelihood).take(rows)
+    starts = Cloud.of(belief).take(rng.integers(len(belief), size=_PROBES))
     ends = walked(rng, starts, bridge, 1, 1, None)
     has_moved = (ends.points.coordinates != starts.points.coordinates).any(axis=1)
     return bool(has_moved.mean() < _LEAST_MOVED)

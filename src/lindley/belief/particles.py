@@ -81,6 +81,11 @@ class Belief:
     def weights(self) -> Array:
         return np.exp(self.log_weights)
 
+    @property
+    def peak(self) -> float:
+        """The highest unnormalised log density of any particle."""
+        return float(np.max(self.points.log_prior + self.log_likelihood))
+
     @cached_property
     def _order(self) -> Array:
         return np.argsort(self.points.coordinates[:, 0])

@@ -8,6 +8,7 @@ that the particles have gathered over the rounds.
 import numpy as np
 
 from lindley.arrays import Array, log_sum_exp
+from lindley.belief.aliases import Aliases, aliases
 from lindley.belief.flattening import Flattening
 from lindley.belief.moves import Bridge, Cloud, proposal, sliced, walked
 from lindley.belief.narrow_modes import is_stuck, kernels
@@ -31,6 +32,7 @@ _LOCAL_STEPS = 4
 _SAME_PEAK = 3  # nats of density
 _MOST_UNHELD = 0.6  # nats; the particles' own evidence is uncertain by a third of that
 _PRIOR_SHARE = 0.25  # of the draws, to find modes that the particles have lost
+_ALIAS_SHARE = 0.5  # of the other draws
 _ITERATIONS = 8  # towards the normalising constant, which settles in a few where draws count at all
 
 # An exponential's kurtosis is 9. A mode with a mass m and a share f of the variance adds f² / m.
@@ -40,26 +42,36 @@ _MOST_MISFIT = 0.3
 
 
 def refined(
-    rng: np.random.Generator,
-    belief: Belief,
-    prior: Prior,
-    record: RecordLikelihood,
-    may_lack_modes: bool = False,
+    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood, scanned: int
 ) -> Belief:
-    """The same posterior of `record` on more particles, or `belief` itself where that will do."""
+    """The same posterior of `record` on more particles, or `belief` itself where that will do.
+
+    If the likelihood oscillates, so many points are `scanned` for modes that `belief` has lost.
+    """
     if prior.shares is None:
-        if may_lack_modes:
-            return _with_a_second_run(rng, belief, prior, record)
-        return belief if _is_simple(rng, belief) else _enlarged(rng, belief, prior, record)
-    members = belief.members(prior.shares)
-    hard = [each.log_evidence > -np.inf and not _is_simple(rng, each) for each in members]
-    if not any(hard):
-        return belief
+        return _refined_member(rng, belief, prior, record, scanned)
     members = [
-        _enlarged(rng, each, prior.given(index), record) if hard[index] else each.repeated(_GROWTH)
-        for index, each in enumerate(members)
+        _refined_member(rng, each, prior.given(index), record, scanned)
+        if each.log_evidence > -np.inf
+        else each
+        for index, each in enumerate(belief.members(prior.shares))
     ]
-    return Belief.of_members(members, prior.shares)
+    if sum(map(len, members)) == len(belief):
+        return belief
+    size = max(map(len, members))
+    return Belief.of_members([each.repeated(size // len(each)) for each in members], prior.shares)
+
+
+def _refined_member(
+    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood, scanned: int
+) -> Belief:
+    bridge = posterior_bridge(belief, prior, record)
+    found = aliases(rng, belief, prior, bridge, scanned)
+    if (found is None or found.are_near) and _is_simple(rng, belief):
+        return belief
+    if (found and found.are_many) or is_stuck(rng, belief, bridge):
+        return _with_a_second_run(rng, belief, prior, record, found)
+    return _enlarged(rng, belief, prior, bridge, found)
 
 
 def _is_simple(rng: np.random.Generator, belief: Belief) -> bool:
@@ -78,40 +90,41 @@ def _is_simple(rng: np.random.Generator, belief: Belief) -> bool:
 
 
 def _enlarged(
-    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood
+    rng: np.random.Generator, belief: Belief, prior: Prior, bridge: Bridge, found: Aliases | None
 ) -> Belief:
-    bridge, log_weights = posterior_bridge(belief, prior, record), belief.log_weights
-    cloud, count = _cloud(belief), len(belief)
-    if is_stuck(rng, belief, prior, record):
-        return _with_a_second_run(rng, belief, prior, record)
+    cloud, log_weights, count = Cloud.of(belief), belief.log_weights, len(belief)
     for trust in _TRUST:
         cloud, flattening = flattened(rng, cloud, log_weights, 1, count, _RESERVE)
         # A mode that one draw has found is many copies of that draw, and has no width to fit.
         cloud = walked(rng, cloud, bridge, 1, _LOCAL_STEPS, flattening)
         mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS)
+        mixture = mixture.blended(found.kernels, _ALIAS_SHARE) if found else mixture
         cloud, log_weights = _weighed(rng, cloud, flattening, mixture, trust, belief, prior, bridge)
     return _resampled(rng, cloud, log_weights, belief)
 
 
 def _with_a_second_run(
-    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood
+    rng: np.random.Generator,
+    belief: Belief,
+    prior: Prior,
+    record: RecordLikelihood,
+    found: Aliases | None,
 ) -> Belief:
     """Where modes are many and narrow, or make a thin ridge, `belief` holds only some of them.
 
     Each of its particles then stands for others too, and draws around it would leave it the mass of
     its own mode alone. So draws weigh the modes that it holds, and a second run the rest.
     """
-    bridge, spreads = posterior_bridge(belief, prior, record), prior.outline[1]
-    cloud, flattening = flattened(rng, _cloud(belief), belief.log_weights, 1, len(belief), _RESERVE)
+    bridge, spreads, count = posterior_bridge(belief, prior, record), prior.outline[1], len(belief)
+    cloud, flattening = flattened(rng, Cloud.of(belief), belief.log_weights, 1, count, _RESERVE)
     cloud = sliced(rng, cloud, bridge, 1, spreads, flattening)
     narrow = kernels(rng, cloud, bridge, spreads)
     mixture = proposal(rng, cloud, 1, flattening, _COMPONENTS).blended(narrow, 0.5)
+    mixture = mixture.blended(found.kernels, _ALIAS_SHARE) if found else mixture
     first = belief.repeated(_GROWTH)
     second = afresh(rng, first, prior, record, _RESERVE)
-    peak, its_peak = (_cloud(each).log_target(1).max() for each in (first, second))
-    if second is not first and its_peak > peak - _SAME_PEAK:
-        count, log_weights = len(belief), second.log_weights
-        cloud, flattening = flattened(rng, _cloud(second), log_weights, 1, count, _RESERVE)
+    if second is not first and second.peak > first.peak - _SAME_PEAK:
+        cloud, flattening = flattened(rng, Cloud.of(second), second.log_weights, 1, count, _RESERVE)
     # No run from the prior finds needles. The kernels alone will do if they hold all of those.
     elif log_mass_under(rng, narrow, bridge) < belief.log_evidence - _MOST_UNHELD:
         return first
@@ -141,10 +154,6 @@ def _weighed(
     if effective_size(log_weights) < _LEAST_EFFECTIVE * particles:
         log_weights = _balanced(ratios, particles, 1, belief.log_evidence) - log_boost
     return cloud, log_weights
-
-
-def _cloud(belief: Belief) -> Cloud:
-    return Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
 
 
 def _resampled(

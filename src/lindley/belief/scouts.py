@@ -24,7 +24,6 @@ class Scouts(NamedTuple):
     log_likelihood: Array  # of the record so far
     scored: int = 0  # its rows
     restarted: int = 0  # its rows when the belief last began again
-    stuck: int = 0  # and when it last had more narrow modes than it can be sure to hold
 
     @staticmethod
     def of(belief: Belief) -> "Scouts":
@@ -70,8 +69,7 @@ def watched(
     reserve: float,
 ) -> tuple[Scouts, Belief]:
     """Begin again if the belief is doubtful or a scout beats every particle. The better stays."""
-    best = np.max(belief.points.log_prior + belief.log_likelihood)
-    ahead = scouts.points.log_prior + scouts.log_likelihood > best + 0.5
+    ahead = scouts.points.log_prior + scouts.log_likelihood > belief.peak + 0.5
     # A wrong model is doubtful at every turn, so the record must grow between such restarts.
     if not (ahead.any() or (is_doubtful and scouts.scored > 1.1 * scouts.restarted)):
         return scouts, belief

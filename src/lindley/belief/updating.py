@@ -177,8 +177,8 @@ def fresh_draws(
         return prior.at(rng.permutation(np.vstack(parts)))
     bridge = posterior_bridge(belief, prior, record)
     size = max(count, len(belief))
-    cloud = Cloud(belief.points, belief.points.log_prior, belief.log_likelihood)
-    cloud = move(rng, cloud.take(systematic(rng, belief.log_weights, size)), bridge, 1.0, size)
+    starts = Cloud.of(belief).take(systematic(rng, belief.log_weights, size))
+    cloud = move(rng, starts, bridge, 1.0, size)
     return cloud.points.take(rng.permutation(size)[:count])
 
 

@@ -77,6 +77,18 @@ class Mixture:
         shares, factors = np.full(count, 1 / count), widths[:, None] * np.eye(dimension)
         return Mixture(centres[0], np.eye(dimension), shares, centres - centres[0], factors)
 
+    @staticmethod
+    def of_samples(samples: Array) -> "Mixture":
+        """A Gaussian for each of `samples` (k, n, d). Correlations shrink as n falls towards d."""
+        count, size, dimension = samples.shape
+        centres = samples.mean(axis=1)
+        widths = np.maximum(samples.std(axis=1), 1e-15 * np.abs(centres) + 1e-100)
+        scaled = (samples - centres[:, None]) / widths[:, None]
+        correlations = scaled.swapaxes(1, 2) @ scaled + dimension * np.eye(dimension)
+        factors = widths[:, :, None] * np.linalg.cholesky(correlations / (size + dimension))
+        shares = np.full(count, 1 / count)
+        return Mixture(centres[0], np.eye(dimension), shares, centres - centres[0], factors)
+
     def blended(self, other: "Mixture", share: float) -> "Mixture":
         """The components of both, with `share` of the mass on those of `other`."""
         inverse = np.linalg.inv(self.frame)

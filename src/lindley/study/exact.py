@@ -9,7 +9,6 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.belief.hidden_modes import Search
 from lindley.belief.moves import BRISK, WATCHFUL
-from lindley.belief.narrow_modes import is_stuck
 from lindley.belief.particles import Belief
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.refining import refined
@@ -31,13 +30,13 @@ from lindley.study.store import Store
 from lindley.study.strain import Verdict
 
 _PARTICLES = 8192
-_CACHE = "exact-5"  # the number goes up whenever `_Snapshot` changes shape or meaning
+_CACHE = "exact-6"  # the number goes up whenever `_Snapshot` changes shape or meaning
 _SAVE_EVERY = 16
 _SCOUT_EVERY = 32  # rows, in real time
 _LOT = 16  # rows of a long list that are taken in at once, at the least
 _MOST_SEARCHED = 2**21  # random draws in one search, which find a needle with a mass of 2e-6
 _RESTART_GROWTH = 1.02
-_SURVIVED = 8  # rows
+_MOST_SCANNED = 2**26  # scores of single rows in a scan for aliases
 _UNUSUAL = 2  # nats below the record's mean evidence; in real time only such rows are examined
 
 
@@ -138,10 +137,9 @@ class Exact(Scored):
             prior, record, belief = self.model.prior, self.likelihood(), state.belief
             if record.parts():
                 belief = Search(rng, prior, record, self._care.reserve).in_the_tail(belief)
-            # A mode that was missed may survive the next few observations, and then set the sd.
-            stuck = state.scouts.stuck
-            may_lack_modes = stuck > 0 and len(self._told.designs) <= 2 * stuck + _SURVIVED
-            self._read = state, refined(rng, belief, prior, record, may_lack_modes)
+            scores = max(len(self._told.designs), 16) * self.experiment.cost
+            scanned = int(_MOST_SCANNED * min(self.options.work, 1) / scores)
+            self._read = state, refined(rng, belief, prior, record, scanned)
         return self._read[1]
 
     def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
@@ -282,8 +280,6 @@ class Exact(Scored):
         scouts, belief = watched(
             rng, scouts, belief, prior, self._likelihood(rows), is_doubtful, care.reserve
         )
-        if moved and prior.shares is None and is_stuck(rng, belief, prior, self._likelihood(rows)):
-            scouts = scouts._replace(stuck=len(rows.designs))
         return _Snapshot(state.taken, belief, scouts.joined(rng, belief) if moved else scouts)
 
     def _with(self, earlier: _Rows, observation: Observation) -> _Rows:
