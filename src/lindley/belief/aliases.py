@@ -13,23 +13,27 @@ from typing import NamedTuple
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.belief.moves import Bridge, Cloud, sliced
+from lindley.belief.moves import Bridge, Cloud
 from lindley.belief.particles import Belief
 from lindley.belief.posterior import moments
+from lindley.belief.summits import Climbers
 from lindley.model.mixture import Mixture
 from lindley.model.prior import Prior
 
-_KNOTS, _MOST_AXES = 128, 64  # points along each axis in the first look, and axes looked along
+_MOST_AXES = 64  # the cost of a climb grows as their square
+_KNOTS = 128  # points along each axis in the first look
 _RUGGED = 12  # peaks among those points; a likelihood that varies faster than them shows about 40
 _PROMINENT = 0.01  # nats above the lower neighbour, which rounding on a plateau does not reach
 _REACH = 6.5  # of the prior's spreads, to either side, where a Gaussian has fallen by 21 nats
-_PER_PEAK = 6  # points of a grid; one that is too coarse shows a peak in every three
+_PER_PEAK = 8  # points of a grid; one that is too coarse shows a peak in every three
 _LINES, _HOME_LINES = 16, 4  # if there are other parameters; so many lines keep a particle's values
-_CLIMBERS = 4096, 2048, 1024, 512  # that are left before each leg of the climb
-_SWEEPS = 2  # of slice sampling in each leg
+_MOST_CLIMBERS, _MOST_SCORED = 4096, 2**18  # and the points that they score in a step
+# The share of the climbers that sets out on each leg, and whether others set out beside them.
+_LEGS = (1, False), (1 / 4, True), (1 / 8, True), (1 / 8, False)
+_STEPS = 3  # in each leg
 _LIGHTEST = 25  # nats of posterior density below the peak
-_MOST_KERNELS, _MOST_WIDTHS = 192, 2048
-_CHAINS, _STATES = 12, 6  # from which a kernel takes its shape
+_MOST_KERNELS = 192
+_BLUR = 1.3  # a proposal is safer too wide than too narrow
 _NEAR = 6  # standard deviations
 _SLIGHT = 10  # nats below the foremost summit; all those that are lower change no moment together
 
@@ -44,6 +48,8 @@ def aliases(
     rng: np.random.Generator, belief: Belief, prior: Prior, bridge: Bridge, points: int
 ) -> Aliases | None:
     """From a scan of up to so many `points`. There are none if the likelihood is smooth."""
+    if prior.dimension > _MOST_AXES:
+        return None
     return _Scan(rng, belief, prior, bridge, points).result()
 
 
@@ -60,29 +66,43 @@ class _Scan:
     def result(self) -> Aliases | None:
         if not self._grids:
             return None
-        axes = np.resize(list(self._grids), max(len(self._grids), self._lines))
-        each = _CLIMBERS[0] // len(axes)
-        # Peaks are compared within a line, as its other coordinates set how well any of them fits.
-        cloud = Cloud.joined(
-            [
-                self._foremost(self._peaks(axis, home), each)
-                for axis, home in zip(axes, self._homes(len(axes)), strict=True)
-            ]
-        )
-        for count in _CLIMBERS:
-            cloud = self._foremost(cloud, count)
-            for _ in range(_SWEEPS):
-                cloud = sliced(self.rng, cloud, self.bridge, 1, self._strides(cloud))
-            cloud = self._distinct(cloud)
-        cloud = cloud.take(cloud.log_target(1) > self.belief.peak - _LIGHTEST)
-        if not len(worth := self._worth(cloud)):
+        climbers = self._summits()
+        climbers = climbers.take(climbers.cloud.log_target(1) > self.belief.peak - _LIGHTEST)
+        if not len(worth := self._worth(climbers.cloud, climbers.log_masses())):
             return None
-        most = min(_MOST_KERNELS, 2 + _MOST_WIDTHS // self.prior.dimension)
+        kept = climbers.take(np.argsort(-worth)[:_MOST_KERNELS])
         return Aliases(
-            self._kernels(self._foremost(cloud, most)),
-            bool(self._squared_distances(cloud).max() < _NEAR**2),
-            bool((worth > worth.max() - _SLIGHT).sum() > most),
+            Mixture.of_kernels(kept.cloud.points.coordinates, _BLUR * kept.factors),
+            bool(self._squared_distances(kept.cloud).max() < _NEAR**2),
+            bool((worth > worth.max() - _SLIGHT).sum() > _MOST_KERNELS),
         )
+
+    def _summits(self) -> Climbers:
+        axes = np.resize(list(self._grids), max(len(self._grids), self._lines))
+        count = min(_MOST_CLIMBERS, _MOST_SCORED // Climbers.cost(self.prior.dimension))
+        # Peaks are compared within a line, as its other coordinates set how well any of them fits.
+        lines = map(self._peaks, axes, self._homes(len(axes)))
+        each = -(-count // len(axes))
+        peaks = [line.take(self._foremost(line, each)) for line in lines]
+        # One particle climbs too, so that the party is never empty.
+        cloud = Cloud.joined([*peaks, self.bridge(self._homes(1))])
+        for share, is_doubled in _LEGS:
+            cloud = cloud.take(self._foremost(cloud, int(share * count)))
+            if is_doubled:
+                cloud = Cloud.joined([cloud, self._beside(cloud)])
+            climbers = Climbers.starting(cloud, self._strides(cloud))
+            for _ in range(_STEPS):
+                climbers = climbers.stepped(self.bridge)
+            climbers = climbers.distinct(axes[0])
+            cloud = climbers.cloud
+        return climbers
+
+    def _beside(self, cloud: Cloud) -> Cloud:
+        """A peak on the grid may be two, such as a frequency and its mirror image."""
+        shifts = self._strides(cloud) * self.rng.uniform(-0.5, 0.5, cloud.points.coordinates.shape)
+        is_rugged = np.isin(range(self.prior.dimension), list(self._grids))
+        moved = self.bridge(cloud.points.coordinates + shifts * is_rugged)
+        return moved.take(np.isfinite(moved.log_target(1)))
 
     @property
     def _lines(self) -> int:
@@ -99,7 +119,7 @@ class _Scan:
     @cached_property
     def _grids(self) -> dict[int, Array]:
         """For each axis along which the likelihood oscillates."""
-        axes = self.rng.permutation(self.prior.dimension)[:_MOST_AXES].tolist()
+        axes = range(self.prior.dimension)
         (home,) = self.belief.resampled(self.rng, 1).coordinates
         coarse = self.bridge(np.vstack([_line(home, axis, self._knots[axis]) for axis in axes]))
         counts = [len(_local_maxima(line)) for line in coarse.change.reshape(len(axes), -1)]
@@ -109,7 +129,7 @@ class _Scan:
 
     def _grid(self, home: Array, axis: int, most: int) -> Array:
         """Each gap between knots is divided until its peaks are resolved, within `most` points."""
-        knots, counts = self._knots[axis], np.full(_KNOTS - 1, 8)
+        knots, counts = self._knots[axis], np.full(_KNOTS - 1, 2 * _PER_PEAK)
         while True:
             gaps = np.arange(len(counts)).repeat(counts)
             # A regular grid could fall in step with the oscillation, and show it as smooth.
@@ -133,38 +153,21 @@ class _Scan:
         line = self.bridge(_line(home, axis, self._grids[axis]))
         return line.take(_local_maxima(line.change))
 
-    def _cells(self, cloud: Cloud, axis: int) -> Array:
-        return np.asarray(self._grids[axis].searchsorted(cloud.points.coordinates[:, axis]))
-
     def _strides(self, cloud: Cloud) -> Array:
-        """(axes, points): the longest steps, which do not reach from one alias to the next."""
-        strides = self.prior.outline[1][:, None].repeat(len(cloud.start), axis=1)
+        """The longest steps, which do not reach from one alias to the next."""
+        strides = np.tile(self.prior.outline[1], (len(cloud.start), 1))
         for axis, grid in self._grids.items():
-            ends = grid.take(self._cells(cloud, axis) + np.array([[-2], [2]]), mode="clip")
-            strides[axis] = ends[1] - ends[0]
+            cells = grid.searchsorted(cloud.points.coordinates[:, axis])
+            ends = grid.take(cells + np.array([[-2], [2]]), mode="clip")
+            strides[:, axis] = ends[1] - ends[0]
         return strides
 
-    def _distinct(self, cloud: Cloud) -> Cloud:
-        """The highest of the points that have climbed to the same place on the grids."""
-        cloud = cloud.take(np.argsort(-cloud.log_target(1)))
-        places = [self._cells(cloud, axis) // (_PER_PEAK // 2) for axis in self._grids]
-        return cloud.take(np.unique(places, axis=1, return_index=True)[1])
+    def _foremost(self, cloud: Cloud, count: int) -> Array:
+        return np.argsort(-self._worth(cloud, cloud.log_target(1)))[:count]
 
-    def _kernels(self, summits: Cloud) -> Mixture:
-        """A Gaussian for each, with the shape that a few chains trace around it."""
-        count, visited = len(summits.start), []
-        chains = summits.take(np.arange(count).repeat(_CHAINS))
-        for _ in range(_STATES):
-            chains = sliced(self.rng, chains, self.bridge, 1, self._strides(chains))
-            visited.append(chains.points.coordinates.reshape(count, _CHAINS, -1))
-        return Mixture.of_samples(np.concatenate(visited, axis=1)).blurred(1.3)
-
-    def _foremost(self, cloud: Cloud, count: int) -> Cloud:
-        return cloud.take(np.argsort(-self._worth(cloud))[:count])
-
-    def _worth(self, cloud: Cloud) -> Array:
+    def _worth(self, cloud: Cloud, log_masses: Array) -> Array:
         """The log of what each point's mode would add to the mass or to a variance."""
-        return np.asarray(cloud.log_target(1) + np.log1p(self._squared_distances(cloud)))
+        return np.asarray(log_masses + np.log1p(self._squared_distances(cloud)))
 
     def _squared_distances(self, cloud: Cloud) -> Array:
         """From the mean, in standard deviations, along the parameter where that is furthest."""
@@ -187,6 +190,8 @@ def _line(home: Array, axis: int, places: Array) -> Array:
 
 
 def _local_maxima(scores: Array) -> Array:
-    before, here, after = scores[:-2], scores[1:-1], scores[2:]
-    is_peak = (here > before) & (here >= after) & (here > np.minimum(before, after) + _PROMINENT)
-    return 1 + np.flatnonzero(is_peak)
+    """A run of equal scores counts as one, or each step of a discrete parameter would be a peak."""
+    starts = np.flatnonzero(np.append(True, scores[1:] != scores[:-1]))
+    before, here, after = scores[starts[:-2]], scores[starts[1:-1]], scores[starts[2:]]
+    is_peak = (here > np.maximum(before, after)) & (here > np.minimum(before, after) + _PROMINENT)
+    return np.asarray(starts[1:-1][is_peak])

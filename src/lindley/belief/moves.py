@@ -152,8 +152,7 @@ def sliced(
 ) -> Cloud:
     """A step of slice sampling (Neal, 2003) along each coordinate, from an interval of its spread.
 
-    The interval shrinks until a point is accepted, so the step finds its own length. `spreads`
-    holds a number for each coordinate, or a row with one for each particle.
+    The interval shrinks until a point is accepted, so the step finds its own length.
     """
 
     def heights(some: Cloud) -> Array:

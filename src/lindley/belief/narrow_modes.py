@@ -35,7 +35,9 @@ def kernels(rng: np.random.Generator, cloud: Cloud, bridge: Bridge, spreads: Arr
         chosen = sliced(rng, chosen, bridge, 1, spreads)
         visited.append(chosen.points.coordinates)
     widths = np.maximum(np.ptp(visited, axis=0), 1e-15 * spreads)
-    return Mixture.of_kernels(np.mean(visited, axis=0), 0.7 * widths)
+    return Mixture.of_kernels(
+        np.mean(visited, axis=0), 0.7 * widths[:, None] * np.eye(len(spreads))
+    )
 
 
 def _far_apart(points: Array, count: int) -> Array:

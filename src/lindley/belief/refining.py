@@ -145,7 +145,8 @@ def _weighed(
     """`cloud` and then importance draws, with log weights for them all."""
     count = _GROWTH * (particles := len(cloud.start))
     far = int(_PRIOR_SHARE * count)
-    drawn = bridge(np.vstack([mixture.draw(rng, count - far), prior.draw(rng, far).coordinates]))
+    proposed = mixture.stratified(rng, count - far), prior.draw(rng, far).coordinates
+    drawn = bridge(np.vstack(proposed))
     cloud = Cloud.joined([cloud, drawn.take(np.isfinite(drawn.log_target(1)))])
     near = np.log(count - far) + mixture.log_density(cloud.points.coordinates)
     log_boost = np.log(cloud.boost(1, flattening))

@@ -71,36 +71,21 @@ class Mixture:
         return Mixture(centres[0], frame, np.full(count, 1 / count), means, factors)
 
     @staticmethod
-    def of_kernels(centres: Array, widths: Array) -> "Mixture":
-        """At each of `centres`, a Gaussian with those `widths` along the coordinates."""
-        count, dimension = centres.shape
-        shares, factors = np.full(count, 1 / count), widths[:, None] * np.eye(dimension)
-        return Mixture(centres[0], np.eye(dimension), shares, centres - centres[0], factors)
-
-    @staticmethod
-    def of_samples(samples: Array) -> "Mixture":
-        """A Gaussian for each of `samples` (k, n, d). Correlations shrink as n falls towards d."""
-        count, size, dimension = samples.shape
-        centres = samples.mean(axis=1)
-        widths = np.maximum(samples.std(axis=1), 1e-15 * np.abs(centres) + 1e-100)
-        scaled = (samples - centres[:, None]) / widths[:, None]
-        correlations = scaled.swapaxes(1, 2) @ scaled + dimension * np.eye(dimension)
-        factors = widths[:, :, None] * np.linalg.cholesky(correlations / (size + dimension))
-        shares = np.full(count, 1 / count)
-        return Mixture(centres[0], np.eye(dimension), shares, centres - centres[0], factors)
+    def of_kernels(centres: Array, factors: Array) -> "Mixture":
+        """At each of `centres`, a Gaussian whose covariance is its factor times the transpose."""
+        shares, frame = np.full(len(centres), 1 / len(centres)), np.eye(centres.shape[1])
+        return Mixture(centres[0], frame, shares, centres - centres[0], _triangular(factors))
 
     def blended(self, other: "Mixture", share: float) -> "Mixture":
         """The components of both, with `share` of the mass on those of `other`."""
         inverse = np.linalg.inv(self.frame)
-        # A QR decomposition makes the factors triangular again without squaring their condition.
-        factors = np.linalg.qr((inverse @ other.frame @ other.factors).swapaxes(1, 2), "r")
-        factors *= np.sign(np.diagonal(factors, axis1=1, axis2=2))[:, :, None]
+        factors = _triangular(inverse @ other.frame @ other.factors)
         means = (other.centre - self.centre + other.means @ other.frame.T) @ inverse.T
         return replace(
             self,
             shares=np.append((1 - share) * self.shares, share * other.shares),
             means=np.concatenate([self.means, means]),
-            factors=np.concatenate([self.factors, factors.swapaxes(1, 2)]),
+            factors=np.concatenate([self.factors, factors]),
         )
 
     def blurred(self, factor: float) -> "Mixture":
@@ -108,15 +93,24 @@ class Mixture:
         return replace(self, factors=self.factors * factor)
 
     def draw(self, rng: np.random.Generator, count: int) -> Array:
+        return self._drawn(rng, rng.multinomial(count, self.shares / self.shares.sum()))
+
+    def stratified(self, rng: np.random.Generator, count: int) -> Array:
+        """Draws of which each component gets its share to within one."""
+        ends = count * self.shares.cumsum()[:-1] / self.shares.sum() + rng.random()
+        return self._drawn(
+            rng, np.diff(np.minimum(ends, count).astype(int), prepend=0, append=count)
+        )
+
+    def _drawn(self, rng: np.random.Generator, counts: Array) -> Array:
         dimension = len(self.centre)
-        counts = rng.multinomial(count, self.shares / self.shares.sum())
         white = np.concatenate(
             [
                 mean + rng.standard_normal((size, dimension)) @ factor.T
                 for size, mean, factor in zip(counts, self.means, self.factors, strict=True)
             ]
         )
-        drawn: Array = self.centre + white[rng.permutation(count)] @ self.frame.T
+        drawn: Array = self.centre + white[rng.permutation(len(white))] @ self.frame.T
         return drawn
 
     def log_density(self, coordinates: Array) -> Array:
@@ -127,6 +121,13 @@ class Mixture:
         ]
         density: Array = np.concatenate(parts) - np.linalg.slogdet(self.frame)[1]
         return density
+
+
+def _triangular(factors: Array) -> Array:
+    """Cholesky factors of the same covariances. Forming those would square their condition."""
+    upper = np.linalg.qr(factors.swapaxes(1, 2), "r")
+    signs = np.sign(np.diagonal(upper, axis1=1, axis2=2))
+    return np.asarray((upper * signs[:, :, None]).swapaxes(1, 2))
 
 
 def _frame(sample: Array) -> Array:
