@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy import stats
 
 import lindley as ly
 
@@ -69,4 +70,39 @@ def played(parameters, effort, seed, rounds=50, adaptive=True):
         posterior.std()["w"] / np.sqrt(exact @ (axes[0] - exact @ axes[0]) ** 2),
         np.abs(binned(posterior.particles["w"], posterior.weights) - masses).max(),
         held,
+    )
+
+
+@cache
+def sinusoid(has_phase, noise):
+    """With a phase it is a cos + b sin, so that the two amplitudes integrate out exactly."""
+
+    def likelihood(f, t, a=1.0, b=0.0):
+        return dist.Normal(a * jnp.cos(2 * np.pi * f * t) + b * jnp.sin(2 * np.pi * f * t), noise)
+
+    amplitudes = {"a": dist.Normal(), "b": dist.Normal()} if has_phase else {}
+    prior = {"f": dist.LogNormal(np.log(20), 0.8), **amplitudes}
+    function = likelihood if has_phase else lambda f, t: likelihood(f, t)
+    return ly.Model(prior, {"t": ly.Real(0, 10)}, likelihood=function)
+
+
+def sampled(rng, has_phase, times, frequency, noise=0.03):
+    """A sinusoid's model and readings, a grid of frequencies, and their exact log posterior."""
+    grid, phase = np.linspace(1e-3, 2000, 2_000_001), has_phase * rng.uniform(0, 2 * np.pi)
+    readings = rng.normal(np.cos(2 * np.pi * frequency * np.array(times) + phase), noise)
+    cc = cs = ss = cy = sy = 0
+    for t, y in zip(times, readings / noise, strict=True):
+        c, s = np.cos(2 * np.pi * grid * t) / noise, np.sin(2 * np.pi * grid * t) / noise
+        cc, cs, ss, cy, sy = cc + c * c, cs + c * s, ss + s * s, cy + c * y, sy + s * y
+    scores = cy - cc / 2
+    if has_phase:
+        determinant = (cc + 1) * (ss + 1) - cs**2
+        explained = ((ss + 1) * cy**2 - 2 * cs * cy * sy + (cc + 1) * sy**2) / determinant
+        scores = (explained - np.log(determinant)) / 2
+    told = [({"t": t}, y) for t, y in zip(times, readings, strict=True)]
+    return (
+        sinusoid(has_phase, noise),
+        told,
+        grid,
+        scores + stats.lognorm.logpdf(grid, 0.8, scale=20),
     )

@@ -15,7 +15,8 @@ from lindley.belief.updating import update
 from lindley.model.experiment import Experiment
 from lindley.study.strays import without_strays
 from lindley.surrogates.learned import Averaged
-from tests.aliased import oscillator, played
+from tests.aliased import oscillator, played, sampled
+from tests.exact import moments
 
 ANY = {"d": ly.Real(0, 1)}
 MIRRORED = ly.Model(
@@ -25,12 +26,28 @@ MIRRORED = ly.Model(
 )
 
 
+def assert_matches(posterior, name, grid, log_density):
+    mean, sd = moments(grid, special.softmax(log_density))
+    assert posterior.mean()[name] == pytest.approx(mean, abs=0.1 * sd)
+    assert posterior.std()[name] == pytest.approx(sd, rel=0.1)
+
+
 @pytest.mark.parametrize(("effort", "studies"), [("realtime", 10), ("standard", 2)])
 def test_an_aliased_frequency_matches_a_fine_grid(effort, studies):
     for seed in range(studies):
         errors = played(1, effort, seed)
         assert errors.sd_ratio == pytest.approx(1, abs=0.15)
         assert errors.misplaced < 0.02
+
+
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
+@pytest.mark.parametrize("has_phase", [False, True])
+def test_light_aliases_that_outlast_the_others_set_the_sd(has_phase):
+    times = [1, 2, 3, 5, 8, 0.77, 0.413, 1.05, 1.731]
+    model, told, grid, log_density = sampled(np.random.default_rng(0), has_phase, times, 31.4)
+    study = ly.Study(model)
+    study.tell_all(told)
+    assert_matches(study.posterior, "f", grid, log_density)
 
 
 @pytest.mark.parametrize("effort", ["realtime", "standard"])
@@ -126,12 +143,8 @@ def assert_follows_into_the_tail(effort, law, density, centre, count):
     for y in centre + np.random.default_rng(0).normal(0, 0.03, count):
         study.tell({"d": 0}, {"y": y, "z": 0.5})
         log_density += np.log(density(y, grid))
-        weights = special.softmax(log_density)
-        mean = weights @ grid
-        sd = np.sqrt(weights @ (grid - mean) ** 2)
-        assert study.posterior.mean()["a"] == pytest.approx(mean, abs=0.1 * sd)
-        assert study.posterior.std()["a"] == pytest.approx(sd, rel=0.1)
-    assert grid[weights.argmax()] == pytest.approx(centre, abs=0.1)
+        assert_matches(study.posterior, "a", grid, log_density)
+    assert grid[log_density.argmax()] == pytest.approx(centre, abs=0.1)
 
 
 def resonance(width):
@@ -157,9 +170,7 @@ def test_a_narrow_resonance_between_the_particles(width, effort):
             study.tell({"f": f[-1]}, y[-1])
             residuals = y - np.exp(-0.5 * ((f - grid[:, None]) / width) ** 2)
             noise = stats.multivariate_normal(cov=0.1**2 * np.eye(count) + 0.05**2)
-            weights = special.softmax(noise.logpdf(residuals))
-            mean = weights @ grid
-            sd = np.sqrt(weights @ (grid - mean) ** 2)
+            mean, sd = moments(grid, special.softmax(noise.logpdf(residuals)))
             # The rest of the scan holds almost no mass, but it lies about 300 away.
             elsewhere = noise.pdf(y) * 1000 / np.trapezoid(noise.pdf(residuals), grid)
             sd = np.sqrt(sd**2 + elsewhere * 300**2)
@@ -173,14 +184,6 @@ def test_readings_that_agree_in_the_priors_tail_are_not_all_taken_for_outliers()
     study.tell_all([({"d": 0}, y) for y in readings])
     assert study.posterior.mean()["a"] == pytest.approx(readings.mean(), abs=0.001)
     assert study.posterior.std()["a"] == pytest.approx(0.02 / 12**0.5, rel=0.1)
-
-
-def assert_matches(posterior, name, grid, log_density):
-    weights = special.softmax(log_density)
-    mean = weights @ grid
-    sd = np.sqrt(weights @ (grid - mean) ** 2)
-    assert posterior.mean()[name] == pytest.approx(mean, abs=0.1 * sd)
-    assert posterior.std()[name] == pytest.approx(sd, rel=0.1)
 
 
 def comb(teeth, width):

@@ -27,11 +27,13 @@ _PROMINENT = 0.01  # nats above the lower neighbour, which rounding on a plateau
 _REACH = 6.5  # of the prior's spreads, to either side, where a Gaussian has fallen by 21 nats
 _PER_PEAK = 8  # points of a grid; one that is too coarse shows a peak in every three
 _LINES, _HOME_LINES = 16, 4  # if there are other parameters; so many lines keep a particle's values
-_MOST_CLIMBERS, _MOST_SCORED = 4096, 2**18  # and the points that they score in a step
+_FEWEST_CLIMBERS, _MOST_CLIMBERS = 16, 4096
+_MOST_SCORED = 2**18  # points in one step of all the climbers
 # The share of the climbers that sets out on each leg, and whether others set out beside them.
 _LEGS = (1, False), (1 / 4, True), (1 / 8, True), (1 / 8, False)
 _STEPS = 3  # in each leg
 _LIGHTEST = 25  # nats of posterior density below the peak
+_HOPELESS = 120  # such nats, which a climber will not make up after its first leg
 _MOST_KERNELS = 192
 _BLUR = 1.3  # a proposal is safer too wide than too narrow
 _NEAR = 6  # standard deviations
@@ -79,7 +81,8 @@ class _Scan:
 
     def _summits(self) -> Climbers:
         axes = np.resize(list(self._grids), max(len(self._grids), self._lines))
-        count = min(_MOST_CLIMBERS, _MOST_SCORED // Climbers.cost(self.prior.dimension))
+        scored = min(self.points // 4, _MOST_SCORED) // Climbers.cost(self.prior.dimension)
+        count = min(max(scored, _FEWEST_CLIMBERS), _MOST_CLIMBERS)
         # Peaks are compared within a line, as its other coordinates set how well any of them fits.
         lines = map(self._peaks, axes, self._homes(len(axes)))
         each = -(-count // len(axes))
@@ -94,7 +97,9 @@ class _Scan:
             for _ in range(_STEPS):
                 climbers = climbers.stepped(self.bridge)
             climbers = climbers.distinct(axes[0])
-            cloud = climbers.cloud
+            cloud = climbers.cloud.take(climbers.cloud.log_target(1) > self.belief.peak - _HOPELESS)
+            if len(cloud.start) <= 1:  # as after a long record, which is costly to score
+                break
         return climbers
 
     def _beside(self, cloud: Cloud) -> Cloud:
