@@ -74,14 +74,14 @@ def played(parameters, effort, seed, rounds=50, adaptive=True):
 
 
 @cache
-def sinusoid(has_phase, noise):
+def sinusoid(has_phase, noise, median=20):
     """With a phase it is a cos + b sin, so that the two amplitudes integrate out exactly."""
 
     def likelihood(f, t, a=1.0, b=0.0):
         return dist.Normal(a * jnp.cos(2 * np.pi * f * t) + b * jnp.sin(2 * np.pi * f * t), noise)
 
     amplitudes = {"a": dist.Normal(), "b": dist.Normal()} if has_phase else {}
-    prior = {"f": dist.LogNormal(np.log(20), 0.8), **amplitudes}
+    prior = {"f": dist.LogNormal(np.log(median), 0.8), **amplitudes}
     function = likelihood if has_phase else lambda f, t: likelihood(f, t)
     return ly.Model(prior, {"t": ly.Real(0, 10)}, likelihood=function)
 

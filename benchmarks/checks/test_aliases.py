@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import special, stats
 
 import lindley as ly
-from tests.aliased import sampled
+from tests.aliased import sampled, sinusoid
 from tests.test_modes import assert_matches
 
 
@@ -21,3 +22,23 @@ def test_the_aliases_of_a_frequency_have_their_masses(seed):
     at_once.tell_all(told)
     assert_matches(one_by_one.posterior, "f", grid, log_density)
     assert_matches(at_once.posterior, "f", grid, log_density)
+
+
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
+@pytest.mark.parametrize("seed", range(4))
+def test_a_competing_model_gets_the_evidence_of_an_alias_that_it_had_lost(seed):
+    """The other model explains the outcomes, so nothing prompts a search as they are told."""
+    times, medians = [1, 2, 3, 5, 8, 10, 0.137, 0.731], {"low": 20, "high": 60}
+    _, told, grid, log_density = sampled(np.random.default_rng(seed), False, times, 107.31)
+    scores = log_density - stats.lognorm.logpdf(grid, 0.8, scale=20)
+    exact = special.softmax(
+        [
+            special.logsumexp(scores + stats.lognorm.logpdf(grid, 0.8, scale=median))
+            for median in medians.values()
+        ]
+    )
+    models = {name: sinusoid(False, 0.03, median) for name, median in medians.items()}
+    study = ly.Study(ly.Competing(models), seed=seed)
+    for design, outcome in told:
+        study.tell(design, outcome)
+    assert study.posterior.probabilities()["low"] == pytest.approx(exact[0], abs=0.02)

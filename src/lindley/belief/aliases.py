@@ -6,7 +6,7 @@ It fits no better than the others, so nothing is left unexplained to show that i
 scan along the parameter finds it, as a periodogram would.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -73,8 +73,10 @@ class _Scan:
         if not len(worth := self._worth(climbers.cloud, climbers.log_masses())):
             return None
         kept = climbers.take(np.argsort(-worth)[:_MOST_KERNELS])
+        kernels = Mixture.of_kernels(kept.cloud.points.coordinates, _BLUR * kept.factors)
+        masses = np.exp(kept.log_masses() - kept.log_masses().max())
         return Aliases(
-            Mixture.of_kernels(kept.cloud.points.coordinates, _BLUR * kept.factors),
+            replace(kernels, shares=(kernels.shares + masses / masses.sum()) / 2),
             bool(self._squared_distances(kept.cloud).max() < _NEAR**2),
             bool((worth > worth.max() - _SLIGHT).sum() > _MOST_KERNELS),
         )

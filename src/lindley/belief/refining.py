@@ -10,6 +10,7 @@ import numpy as np
 from lindley.arrays import Array, log_sum_exp
 from lindley.belief.aliases import Aliases, aliases
 from lindley.belief.flattening import Flattening
+from lindley.belief.hidden_modes import Search
 from lindley.belief.moves import Bridge, Cloud, proposal, sliced, walked
 from lindley.belief.narrow_modes import is_stuck, kernels
 from lindley.belief.particles import Belief, effective_size
@@ -17,7 +18,7 @@ from lindley.belief.posterior import moments
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.scouts import afresh
 from lindley.belief.tempering import flattened
-from lindley.belief.updating import log_mass_under, posterior_bridge
+from lindley.belief.updating import log_mass_under, posterior_bridge, searching_bridge
 from lindley.model.mixture import Mixture
 from lindley.model.prior import Prior
 
@@ -66,9 +67,12 @@ def _refined_member(
     rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood, scanned: int
 ) -> Belief:
     bridge = posterior_bridge(belief, prior, record)
-    found = aliases(rng, belief, prior, bridge, scanned)
+    found = aliases(rng, belief, prior, searching_bridge(prior, record), scanned)
     if (found is None or found.are_near) and _is_simple(rng, belief):
         return belief
+    if found and log_mass_under(rng, found.kernels, bridge) > belief.log_evidence + _MOST_UNHELD:
+        # Draws can correct the particles, but cannot take their place.
+        belief = Search(rng, prior, record, _RESERVE).weighed(belief, prior, found.kernels)
     if (found and found.are_many) or is_stuck(rng, belief, bridge):
         return _with_a_second_run(rng, belief, prior, record, found)
     return _enlarged(rng, belief, prior, bridge, found)
@@ -160,8 +164,10 @@ def _weighed(
 def _resampled(
     rng: np.random.Generator, cloud: Cloud, log_weights: Array, belief: Belief
 ) -> Belief:
+    """The weights add up to the evidence, which counts any modes that `belief` had lost."""
+    log_evidence = float(log_sum_exp(log_weights))
     cloud, flattening = flattened(rng, cloud, log_weights, 1, _GROWTH * len(belief), _RESERVE)
-    return Belief(cloud.points, cloud.change, cloud.log_weights(1, flattening), belief.log_evidence)
+    return Belief(cloud.points, cloud.change, cloud.log_weights(1, flattening), log_evidence)
 
 
 def _balanced(ratios: Array, particles: int, trust: float, log_evidence: float) -> Array:

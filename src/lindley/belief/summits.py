@@ -14,7 +14,6 @@ from lindley.belief.moves import Bridge, Cloud
 _FIRST_SPAN = 0.02  # of a stride
 _LENGTHS = np.array([0, 1, 0.4, 0.1, 0.02])  # of Newton's step, of which the best is taken
 _NEIGHBOURS = 16  # along an axis, among which climbers in the same mode are sought
-_CLIFF = 1e6  # nats that stand for a fall to an impossible point
 
 
 class Climbers(NamedTuple):
@@ -80,11 +79,14 @@ class Climbers(NamedTuple):
         offsets = np.vstack([units, units[first] + units[second]])[:, None]
         offsets = np.vstack([offsets, -offsets]) * self.spans * self.strides
         scores = bridge(np.concatenate(self.cloud.points.coordinates + offsets)).log_target(1)
-        gains = np.maximum(scores.reshape(-1, count) - self.cloud.log_target(1), -_CLIFF)
+        # The edge of a support says nothing of the shape within, so terms that cross it are zero.
+        scores = np.where(np.isfinite(scores), scores, np.nan)
+        gains = scores.reshape(-1, count) - self.cloud.log_target(1)
         forward, backward = np.split(gains.T, 2, axis=1)
         along, across = np.split(-forward - backward, [dimension], axis=1)
-        falls = along[:, :, None] * units
+        falls = np.where(units, along[:, :, None], 0)
         falls[:, first, second] = (across - along[:, first] - along[:, second]) / 2
         falls[:, second, first] = falls[:, first, second]
         slopes = (forward - backward)[:, :dimension] / (2 * self.spans)
-        return slopes, falls / (self.spans[:, :, None] * self.spans[:, None])
+        precisions = falls / (self.spans[:, :, None] * self.spans[:, None])
+        return np.nan_to_num(slopes), np.nan_to_num(precisions)

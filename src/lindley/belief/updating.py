@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -184,13 +185,19 @@ def fresh_draws(
 
 def posterior_bridge(belief: Belief, prior: Prior, record: RecordLikelihood) -> Bridge:
     """From the prior to the posterior of `record`, for which `belief` stands."""
-    usual = _lowest_density(belief)
+    return partial(_from_the_prior, prior, record, _lowest_density(belief))
 
-    def bridge(coordinates: Array) -> Cloud:
-        points = prior.at(coordinates)
-        return Cloud(points, points.log_prior, _scored(record, points, usual))
 
-    return bridge
+def searching_bridge(prior: Prior, record: RecordLikelihood) -> Bridge:
+    """The same for a search, which also goes where the record has ruled out an invalid model."""
+    return partial(_from_the_prior, prior, record, np.inf)
+
+
+def _from_the_prior(
+    prior: Prior, record: RecordLikelihood, usual: float, coordinates: Array
+) -> Cloud:
+    points = prior.at(coordinates)
+    return Cloud(points, points.log_prior, _scored(record, points, usual))
 
 
 def by_member(
