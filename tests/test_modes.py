@@ -225,6 +225,7 @@ def test_a_needle_inside_loops_and_branches():
     study.tell({"lines": 2, "mode": "on"}, 0.7)
     log_density = stats.norm.logpdf(0.7, np.exp(-(offsets**2)), 0.05)
     assert_matches(study.posterior, "line", 431.7 + 1e-6 * offsets, log_density)
+    assert "uninformative" not in [finding.code for finding in study.check()]
 
 
 STUDENT = ly.Model(

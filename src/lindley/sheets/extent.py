@@ -3,13 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Mapping
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from lindley.errors import SheetError
 from lindley.sheets.columns import Columns
-from lindley.sheets.numerals import is_numeric, tidied
+from lindley.sheets.numerals import digit_places, is_numeric, tidied
 
 Numbered = tuple[int, list[Any]]
 """A row's number as a spreadsheet shows it, and its cells."""
@@ -132,7 +131,7 @@ def _rounds(exact: float, shown: float) -> bool:
 
 
 def _decimals(value: float) -> int:
-    return max(-int(Decimal(repr(value)).normalize().as_tuple().exponent), 0)
+    return max(-digit_places(value)[1], 0)
 
 
 def _texts(row: list[Any]) -> dict[int, str]:

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import Any
 
 _OTHER = {".": ",", ",": "."}
@@ -61,3 +62,9 @@ def _read(text: str, mark: str) -> float | None:
     if re.fullmatch(rf"[+-]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?", text):
         return float(re.sub(gap, "", text).replace(",", "."))
     return None
+
+
+def digit_places(value: float) -> tuple[int, int]:
+    """The powers of ten of the first and of the last digit that is not zero."""
+    digits = Decimal(repr(value)).normalize()
+    return digits.adjusted(), int(digits.as_tuple().exponent)

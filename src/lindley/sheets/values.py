@@ -3,12 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.sheets.numerals import digit_places
 from lindley.study.record import Observation
 
 Cells = tuple[tuple[str, float | str], ...]
@@ -133,8 +133,8 @@ def _matrix(rows: list[Values]) -> tuple[Array, Array, Array]:
 
 def _half_of_last_digit(value: float) -> float:
     """Zeros at the end may come from rounding, once two significant digits stand before them."""
-    digits = Decimal(repr(value)).normalize()
-    place = min(int(digits.as_tuple().exponent), max(digits.adjusted() - 1, 0))
+    first, last = digit_places(value)
+    place = min(last, max(first - 1, 0))
     return 0.5 * 10.0**place + _WORKBOOK_PRECISION * abs(value)
 
 

@@ -28,6 +28,8 @@ from lindley.study import allocation
 from lindley.study.inference import Inference
 from lindley.study.record import Observation
 
+_COMPARED, _CLEARLY_MOVED = 512, 0.25  # draws, and eight standard errors of a share among them
+
 
 class Members(NamedTuple):
     experiments: Sequence[Experiment]  # a likelihood alone, or a surrogate's ensemble
@@ -108,7 +110,8 @@ class Scored(Inference):
     def _is_uninformative(self, rng: np.random.Generator) -> bool:
         """Judged under the prior: late in a good study there is little left to learn."""
         model = self.model
-        if model.process and len(self.told_designs):
+        # Designs at random all miss a narrow peak, though the record may show that one did not.
+        if len(self.told_designs) and (model.process or self._has_learnt(rng)):
             return False
 
         situation = Situation.under_prior(*self.members(1), model.prior, 0.25, self.options.seed)
@@ -122,6 +125,14 @@ class Scored(Inference):
         tried = np.vstack([designs[gains.argsort()[-3:]], designs[:9]])
         found = estimator.estimate(rng, replace(situation, work=1), tried)
         return bool((found.value < 2 * found.stderr + least).all() and found.value.max() < 0.02)
+
+    def _has_learnt(self, rng: np.random.Generator) -> bool:
+        """Whether the distribution function of anything that is to be learnt has clearly moved."""
+        draws = [self.model.prior.draw(rng, _COMPARED).values, self.belief().drawn(rng, _COMPARED)]
+        before, after = map(self.options.target.values, draws) if self.options.target else draws
+        levels = np.quantile(before, np.linspace(0.05, 0.95, 19), axis=0, method="lower")[:, None]
+        moved = (before <= levels).mean(axis=1) - (after <= levels).mean(axis=1)
+        return bool(np.abs(moved).max() > _CLEARLY_MOVED)
 
     @cached_property
     def _outliers(self) -> Outliers:
