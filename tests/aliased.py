@@ -12,6 +12,7 @@ import lindley as ly
 
 RANGES = {"w": (0.0, 10.0), "phase": (0.0, 1.5), "decay": (0.0, 0.04)}
 _CELLS = {1: [40_000], 2: [6000, 40], 3: [4000, 20, 8]}
+_CELL = 0.002  # of a sparsely sampled frequency
 _HEAVY = 0.1
 _BINS = 50  # of the frequency, each about as wide as the gap between two aliases
 
@@ -88,21 +89,25 @@ def sinusoid(has_phase, noise, median=20):
 
 def sampled(rng, has_phase, times, frequency, noise=0.03):
     """A sinusoid's model and readings, a grid of frequencies, and their exact log posterior."""
-    grid, phase = np.linspace(1e-3, 2000, 2_000_001), has_phase * rng.uniform(0, 2 * np.pi)
+    phase = has_phase * rng.uniform(0, 2 * np.pi)
     readings = rng.normal(np.cos(2 * np.pi * frequency * np.array(times) + phase), noise)
-    cc = cs = ss = cy = sy = 0
-    for t, y in zip(times, readings / noise, strict=True):
-        c, s = np.cos(2 * np.pi * grid * t) / noise, np.sin(2 * np.pi * grid * t) / noise
-        cc, cs, ss, cy, sy = cc + c * c, cs + c * s, ss + s * s, cy + c * y, sy + s * y
-    scores = cy - cc / 2
-    if has_phase:
-        determinant = (cc + 1) * (ss + 1) - cs**2
-        explained = ((ss + 1) * cy**2 - 2 * cs * cy * sy + (cc + 1) * sy**2) / determinant
-        scores = (explained - np.log(determinant)) / 2
+
+    def log_density(grid):
+        cc = cs = ss = cy = sy = 0
+        for t, y in zip(times, readings / noise, strict=True):
+            c, s = np.cos(2 * np.pi * grid * t) / noise, np.sin(2 * np.pi * grid * t) / noise
+            cc, cs, ss, cy, sy = cc + c * c, cs + c * s, ss + s * s, cy + c * y, sy + s * y
+        scores = cy - cc / 2
+        if has_phase:
+            determinant = (cc + 1) * (ss + 1) - cs**2
+            explained = ((ss + 1) * cy**2 - 2 * cs * cy * sy + (cc + 1) * sy**2) / determinant
+            scores = (explained - np.log(determinant)) / 2
+        return scores + stats.lognorm.logpdf(grid, 0.8, scale=20)
+
+    # A mode can be narrower than a cell, so the cells that could matter are divided in eight.
+    cells = np.arange(1, 1_000_001) * _CELL
+    heights = log_density(cells)
+    kept = cells[heights > heights.max() - 60]
+    grid = np.add.outer(kept, _CELL * (np.arange(8) - 3.5) / 8).ravel()
     told = [({"t": t}, y) for t, y in zip(times, readings, strict=True)]
-    return (
-        sinusoid(has_phase, noise),
-        told,
-        grid,
-        scores + stats.lognorm.logpdf(grid, 0.8, scale=20),
-    )
+    return sinusoid(has_phase, noise), told, grid, log_density(grid)
