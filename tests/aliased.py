@@ -105,7 +105,7 @@ def sampled(rng, has_phase, times, frequency, noise=0.03):
         return scores + stats.lognorm.logpdf(grid, 0.8, scale=20)
 
     # A mode can be narrower than a cell, so the cells that could matter are divided in eight.
-    cells = np.arange(1, 1_000_001) * _CELL
+    cells = np.arange(1, 2_000_001) * _CELL
     heights = log_density(cells)
     kept = cells[heights > heights.max() - 60]
     grid = np.add.outer(kept, _CELL * (np.arange(8) - 3.5) / 8).ravel()

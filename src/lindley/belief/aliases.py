@@ -11,18 +11,22 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from lindley.arrays import Array
 from lindley.belief.moves import Bridge, Cloud
 from lindley.belief.particles import Belief
 from lindley.belief.posterior import moments
+from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.summits import Climbers
+from lindley.belief.updating import searching_bridge
 from lindley.model.mixture import Mixture
 from lindley.model.prior import Prior
 
 _MOST_AXES = 64  # the cost of a climb grows as their square
 _KNOTS = 128  # points along each axis in the first look
 _RUGGED = 12  # peaks among those points; a likelihood that varies faster than them shows about 40
+_CROWD = 200  # peaks along one axis, which leave each only ten of the particles' chains
 _PROMINENT = 0.01  # nats above the lower neighbour, which rounding on a plateau does not reach
 _REACH = 6.5  # of the prior's spreads, to either side, where a Gaussian has fallen by 21 nats
 _PER_PEAK = 8  # points of a grid; one that is too coarse shows a peak in every three
@@ -47,12 +51,22 @@ class Aliases(NamedTuple):
 
 
 def aliases(
-    rng: np.random.Generator, belief: Belief, prior: Prior, bridge: Bridge, points: int
+    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood, points: int
 ) -> Aliases | None:
     """From a scan of up to so many `points`. There are none if the likelihood is smooth."""
-    if prior.dimension > _MOST_AXES:
-        return None
-    return _Scan(rng, belief, prior, bridge, points).result()
+    return _Scan(rng, belief, prior, searching_bridge(prior, record), points).result()
+
+
+def is_crowded(
+    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood
+) -> bool:
+    """Whether the likelihood has so many peaks that the particles cannot share out their mass."""
+    if prior.shares is not None:
+        return any(
+            each.log_evidence > -np.inf and is_crowded(rng, each, prior.given(index), record)
+            for index, each in enumerate(belief.members(prior.shares))
+        )
+    return _Scan(rng, belief, prior, searching_bridge(prior, record), 0).is_crowded()
 
 
 @dataclass(frozen=True)
@@ -72,14 +86,19 @@ class _Scan:
         climbers = climbers.take(climbers.cloud.log_target(1) > self.belief.peak - _LIGHTEST)
         if not len(worth := self._worth(climbers.cloud, climbers.log_masses())):
             return None
-        kept = climbers.take(np.argsort(-worth)[:_MOST_KERNELS])
+        kept = climbers.take(rows := np.argsort(-worth)[:_MOST_KERNELS])
         kernels = Mixture.of_kernels(kept.cloud.points.coordinates, _BLUR * kept.factors)
-        masses = np.exp(kept.log_masses() - kept.log_masses().max())
+        shares = kernels.shares + special.softmax(kept.log_masses()) + special.softmax(worth[rows])
         return Aliases(
-            replace(kernels, shares=(kernels.shares + masses / masses.sum()) / 2),
+            replace(kernels, shares=shares / 3),
             bool(self._squared_distances(kept.cloud).max() < _NEAR**2),
             bool((worth > worth.max() - _SLIGHT).sum() > _MOST_KERNELS),
         )
+
+    def is_crowded(self) -> bool:
+        counts = np.full(_KNOTS - 1, 4 * _PER_PEAK)
+        peaks = (self._divided(axis, counts)[1].sum() for axis in self._rugged)
+        return any(count > _CROWD for count in peaks)
 
     def _summits(self) -> Climbers:
         axes = np.resize(list(self._grids), max(len(self._grids), self._lines))
@@ -124,30 +143,44 @@ class _Scan:
         return np.sort(np.vstack([even, drawn]), axis=0).T
 
     @cached_property
-    def _grids(self) -> dict[int, Array]:
-        """For each axis along which the likelihood oscillates."""
-        axes = range(self.prior.dimension)
-        (home,) = self.belief.resampled(self.rng, 1).coordinates
-        coarse = self.bridge(np.vstack([_line(home, axis, self._knots[axis]) for axis in axes]))
-        counts = [len(_local_maxima(line)) for line in coarse.change.reshape(len(axes), -1)]
-        rugged = [axis for axis, count in zip(axes, counts, strict=True) if count >= _RUGGED]
-        most = self.points // max(len(rugged), self._lines)
-        return {axis: self._grid(home, axis, most) for axis in rugged}
+    def _home(self) -> Array:
+        return np.asarray(self.belief.resampled(self.rng, 1).coordinates[0])
 
-    def _grid(self, home: Array, axis: int, most: int) -> Array:
-        """Each gap between knots is divided until its peaks are resolved, within `most` points."""
-        knots, counts = self._knots[axis], np.full(_KNOTS - 1, 2 * _PER_PEAK)
+    @cached_property
+    def _rugged(self) -> list[int]:
+        """The axes along which the likelihood oscillates."""
+        if self.prior.dimension > _MOST_AXES:
+            return []
+        lines = [_line(self._home, axis, knots) for axis, knots in enumerate(self._knots)]
+        scores = self.bridge(np.vstack(lines)).change.reshape(len(lines), -1)
+        return [axis for axis, line in enumerate(scores) if len(_local_maxima(line)) >= _RUGGED]
+
+    @cached_property
+    def _grids(self) -> dict[int, Array]:
+        return {axis: self._grid(axis) for axis in self._rugged}
+
+    def _grid(self, axis: int) -> Array:
+        """Each gap between knots is divided until its peaks are resolved, or the points run out."""
+        counts = np.full(_KNOTS - 1, 2 * _PER_PEAK)
         while True:
-            gaps = np.arange(len(counts)).repeat(counts)
-            # A regular grid could fall in step with the oscillation, and show it as smooth.
-            steps = np.concatenate([np.arange(count) for count in counts])
-            shares = (steps + self.rng.uniform(0, 0.7, len(gaps))) / counts[gaps]
-            grid: Array = knots[gaps] + shares * np.diff(knots)[gaps]
-            peaks = _local_maxima(self.bridge(_line(home, axis, grid)).change)
-            is_coarse = _PER_PEAK * np.bincount(gaps[peaks], minlength=len(counts)) > counts
+            grid, peaks = self._divided(axis, counts)
+            is_coarse = _PER_PEAK * peaks > counts
             counts = np.where(is_coarse, 2 * counts, counts)
-            if not is_coarse.any() or counts.sum() > most:
+            if (
+                not is_coarse.any()
+                or counts.sum() * max(len(self._rugged), self._lines) > self.points
+            ):
                 return grid
+
+    def _divided(self, axis: int, counts: Array) -> tuple[Array, Array]:
+        """A grid with so many points in each gap between knots, and the peaks in each gap."""
+        knots, gaps = self._knots[axis], np.arange(len(counts)).repeat(counts)
+        steps = np.concatenate([np.arange(count) for count in counts])
+        # A regular grid could fall in step with the oscillation, and show it as smooth.
+        shares = (steps + self.rng.uniform(0, 0.7, len(gaps))) / counts[gaps]
+        grid = knots[gaps] + shares * np.diff(knots)[gaps]
+        peaks = _local_maxima(self.bridge(_line(self._home, axis, grid)).change)
+        return grid, np.bincount(gaps[peaks], minlength=len(counts))
 
     def _homes(self, count: int) -> Array:
         """An alias may need another phase, so most lines take a few coordinates from the prior."""

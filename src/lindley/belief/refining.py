@@ -18,7 +18,7 @@ from lindley.belief.posterior import moments
 from lindley.belief.record_likelihood import RecordLikelihood
 from lindley.belief.scouts import afresh
 from lindley.belief.tempering import flattened
-from lindley.belief.updating import log_mass_under, posterior_bridge, searching_bridge
+from lindley.belief.updating import log_mass_under, posterior_bridge
 from lindley.model.mixture import Mixture
 from lindley.model.prior import Prior
 
@@ -50,9 +50,10 @@ def refined(
     If the likelihood oscillates, so many points are `scanned` for modes that `belief` has lost.
     """
     if prior.shares is None:
-        return _refined_member(rng, belief, prior, record, scanned)
+        return _refined_member(rng, belief, prior, record, scanned, 1)
+    copies = min(len(prior.shares), _GROWTH)  # as a member holds only a share of the particles
     members = [
-        _refined_member(rng, each, prior.given(index), record, scanned)
+        _refined_member(rng, each, prior.given(index), record, scanned, copies)
         if each.log_evidence > -np.inf
         else each
         for index, each in enumerate(belief.members(prior.shares))
@@ -64,12 +65,18 @@ def refined(
 
 
 def _refined_member(
-    rng: np.random.Generator, belief: Belief, prior: Prior, record: RecordLikelihood, scanned: int
+    rng: np.random.Generator,
+    belief: Belief,
+    prior: Prior,
+    record: RecordLikelihood,
+    scanned: int,
+    copies: int,
 ) -> Belief:
     bridge = posterior_bridge(belief, prior, record)
-    found = aliases(rng, belief, prior, searching_bridge(prior, record), scanned)
+    found = aliases(rng, belief, prior, record, scanned)
     if (found is None or found.are_near) and _is_simple(rng, belief):
         return belief
+    belief = belief.repeated(copies)
     if found and log_mass_under(rng, found.kernels, bridge) > belief.log_evidence + _MOST_UNHELD:
         # Draws can correct the particles, but cannot take their place.
         belief = Search(rng, prior, record, _RESERVE).weighed(belief, prior, found.kernels)

@@ -24,6 +24,7 @@ class Scouts(NamedTuple):
     log_likelihood: Array  # of the record so far
     scored: int = 0  # its rows
     restarted: int = 0  # its rows when the belief last began again
+    is_crowded: bool = False  # whether it has had more modes than the particles can weigh
 
     @staticmethod
     def of(belief: Belief) -> "Scouts":

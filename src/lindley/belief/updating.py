@@ -21,6 +21,7 @@ _FEW_HITS = 1 / 64  # of the particles
 _TALL = 12  # nats of a needle above the plateau, which leave the outcome clearly unexplained there
 _LONG = 2  # stages of tempering, from which the evidence is checked
 _CHECKED = 1024
+_ENOUGH_CHAINS = 8192  # to fit the moves to
 _ORDINARY = 0.01  # of the largest weight; a lighter particle stands for a remote tail
 _RESCUE_BATCH, _RESCUE_BATCHES = 2**16, 32
 
@@ -177,7 +178,7 @@ def fresh_draws(
         ]
         return prior.at(rng.permutation(np.vstack(parts)))
     bridge = posterior_bridge(belief, prior, record)
-    size = max(count, len(belief))
+    size = max(count, min(len(belief), _ENOUGH_CHAINS))
     starts = Cloud.of(belief).take(systematic(rng, belief.log_weights, size))
     cloud = move(rng, starts, bridge, 1.0, size)
     return cloud.points.take(rng.permutation(size)[:count])

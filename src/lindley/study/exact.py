@@ -7,6 +7,7 @@ from typing import NamedTuple, final
 import numpy as np
 
 from lindley.arrays import Array
+from lindley.belief.aliases import is_crowded
 from lindley.belief.hidden_modes import Search
 from lindley.belief.moves import BRISK, WATCHFUL
 from lindley.belief.particles import Belief
@@ -30,7 +31,7 @@ from lindley.study.store import Store
 from lindley.study.strain import Verdict
 
 _PARTICLES = 8192
-_CACHE = "exact-6"  # the number goes up whenever `_Snapshot` changes shape or meaning
+_CACHE = "exact-7"  # the number goes up whenever `_Snapshot` changes shape or meaning
 _SAVE_EVERY = 16
 _SCOUT_EVERY = 32  # rows, in real time
 _LOT = 16  # rows of a long list that are taken in at once, at the least
@@ -141,6 +142,9 @@ class Exact(Scored):
             scanned = int(_MOST_SCANNED * min(self.options.work, 1) / scores)
             self._read = state, refined(rng, belief, prior, record, scanned)
         return self._read[1]
+
+    def planning_belief(self) -> Belief:
+        return self.reported_belief() if self._state.scouts.is_crowded else self.belief()
 
     def likelihood(self, rows: slice = slice(None)) -> RecordLikelihood:
         return self._likelihood(self._told.take(rows))
@@ -280,6 +284,11 @@ class Exact(Scored):
         scouts, belief = watched(
             rng, scouts, belief, prior, self._likelihood(rows), is_doubtful, care.reserve
         )
+        if moved and care is not BRISK and not scouts.is_crowded:
+            own = self._stream("crowding", state.taken, done)
+            scouts = scouts._replace(
+                is_crowded=is_crowded(own, belief, prior, self._likelihood(rows))
+            )
         return _Snapshot(state.taken, belief, scouts.joined(rng, belief) if moved else scouts)
 
     def _with(self, earlier: _Rows, observation: Observation) -> _Rows:

@@ -131,7 +131,7 @@ def _merits(
 ) -> Array:
     """The study's own criterion for each design, per cost. May raise `Unresolved`."""
     belief, target, utility = (
-        inference.belief(),
+        inference.planning_belief(),
         inference.options.target,
         inference.options.utility,
     )

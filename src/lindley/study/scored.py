@@ -54,8 +54,13 @@ class Scored(Inference):
     def members(self, copies: int) -> Members:
         """To plan so many single experiments together."""
 
+    def planning_belief(self) -> Belief:
+        """What a search rests on. It only has to rank designs, so it can be rough."""
+        return self.belief()
+
     def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
-        situation = self._present_situation(designs.shape[1] // self.model.space.size)
+        copies = designs.shape[1] // self.model.space.size
+        situation = self._present_situation(copies, self.reported_belief())
         found = self._estimator.estimate(rng, situation, designs)
         for note in found.notes:
             warnings.warn(note, LindleyWarning, stacklevel=4)
@@ -161,16 +166,17 @@ class Scored(Inference):
         experiments = [Contaminated(each, self._outliers) for each in single.experiments]
         return Members(experiments, single.outputs)
 
-    def _present_situation(self, copies: int) -> Situation:
+    def _present_situation(self, copies: int, belief: Belief | None = None) -> Situation:
+        belief = belief or self.planning_belief()
         if not self.model.process:
-            return self._situation(self.members(copies), self.belief())
+            return self._situation(self.members(copies), belief)
         if self.options.outliers and copies > 1:
             raise OptionError(
                 "With process= and outliers=, only one look can be planned at a time: a stray look "
                 "would change what the next is conditioned on. Leave out outliers=; or plan "
                 "without a horizon, a batch, a Prediction or looks under way."
             )
-        return self._situation(self._with_outliers(self.members(copies)), self.belief())
+        return self._situation(self._with_outliers(self.members(copies)), belief)
 
     def _situation(self, members: Members, belief: Belief) -> Situation:
         draw, told = self._drawing(belief), len(self.told_designs)
