@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from scipy import special, stats
+from scipy import ndimage, special, stats
 
 import lindley as ly
 from lindley.arrays import Array
@@ -48,6 +48,25 @@ def test_light_aliases_that_outlast_the_others_set_the_sd(has_phase):
     study = ly.Study(model)
     study.tell_all(told)
     assert_matches(study.posterior, "f", grid, log_density)
+
+
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
+def test_the_eig_and_the_next_design_count_every_alias():
+    times = [2, 4, 6, 10, 0.211, 0.53]
+    model, told, grid, log_density = sampled(np.random.default_rng(0), False, times, 12.2)
+    study, weights = ly.Study(model), special.softmax(log_density)
+    for design, outcome in told:
+        study.tell(design, outcome)
+
+    def exact_eig(t):
+        edges = np.linspace(-1.3, 1.3, 1301)
+        signal = np.histogram(np.cos(2 * np.pi * grid * t), edges, weights=weights)[0]
+        chances = ndimage.gaussian_filter1d(signal, 0.03 / 0.002)
+        return stats.entropy(chances) + np.log(0.002) - stats.norm(0, 0.03).entropy()
+
+    assert study.eig({"t": 0.9}).value == pytest.approx(exact_eig(0.9), abs=0.03)
+    best = max(map(exact_eig, np.random.default_rng(0).uniform(0, 10, 100)))
+    assert exact_eig(study.ask()["t"]) > 0.95 * best
 
 
 @pytest.mark.parametrize("effort", ["realtime", "standard"])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import ndimage, special, stats
 
 import lindley as ly
 from tests.aliased import sampled, sinusoid
@@ -42,3 +42,22 @@ def test_a_competing_model_gets_the_evidence_of_an_alias_that_it_had_lost(seed):
     for design, outcome in told:
         study.tell(design, outcome)
     assert study.posterior.probabilities()["low"] == pytest.approx(exact[0], abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
+@pytest.mark.parametrize("effort", ["realtime", "standard"])
+def test_the_eig_rests_on_the_posterior_that_is_reported(effort):
+    """The planning particles hold few of these modes. The reported ones are checked first."""
+    times = [1, 2, 3, 5, 8, 0.77, 0.413]
+    model, told, grid, log_density = sampled(np.random.default_rng(0), True, times, 31.4)
+    study = ly.Study(model, effort=effort)
+    for design, outcome in told:
+        study.tell(design, outcome)
+    assert_matches(study.posterior, "f", grid, log_density)
+    found, edges = study.posterior.particles, np.linspace(-8, 8, 3201)
+    angles = 2 * np.pi * found["f"] * 0.9
+    signals = found["a"] * np.cos(angles) + found["b"] * np.sin(angles)
+    masses = np.histogram(signals, edges, weights=study.posterior.weights)[0]
+    entropy = stats.entropy(ndimage.gaussian_filter1d(masses, 0.03 / 0.005)) + np.log(0.005)
+    gain = entropy - stats.norm(0, 0.03).entropy()
+    assert study.eig({"t": 0.9}).value == pytest.approx(gain, abs=0.03)

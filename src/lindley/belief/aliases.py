@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 from lindley.arrays import Array
 from lindley.belief.moves import Bridge, Cloud
@@ -88,9 +88,10 @@ class _Scan:
             return None
         kept = climbers.take(rows := np.argsort(-worth)[:_MOST_KERNELS])
         kernels = Mixture.of_kernels(kept.cloud.points.coordinates, _BLUR * kept.factors)
-        shares = kernels.shares + special.softmax(kept.log_masses()) + special.softmax(worth[rows])
+        # Each mode gets some draws, and those that set the mean or a variance get more.
+        shares = scipy.special.softmax([0 * rows, kept.log_masses(), worth[rows]], axis=1)
         return Aliases(
-            replace(kernels, shares=shares / 3),
+            replace(kernels, shares=shares.mean(axis=0)),
             bool(self._squared_distances(kept.cloud).max() < _NEAR**2),
             bool((worth > worth.max() - _SLIGHT).sum() > _MOST_KERNELS),
         )

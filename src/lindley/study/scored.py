@@ -59,8 +59,8 @@ class Scored(Inference):
         return self.belief()
 
     def estimate(self, rng: np.random.Generator, designs: Array) -> Estimate:
-        copies = designs.shape[1] // self.model.space.size
-        situation = self._present_situation(copies, self.reported_belief())
+        belief = self.reported_belief() if len(self.told_designs) else self.belief()
+        situation = self._present_situation(designs.shape[1] // self.model.space.size, belief)
         found = self._estimator.estimate(rng, situation, designs)
         for note in found.notes:
             warnings.warn(note, LindleyWarning, stacklevel=4)
