@@ -22,8 +22,9 @@ MODELS = [
 ]  # fmt: skip
 
 
-def test_no_generated_model_is_misread_and_few_are_refused():
-    if text := complaints([judging.judge(number) for number in MODELS]):
+@pytest.mark.parametrize("number", MODELS)
+def test_a_generated_model_is_neither_misread_nor_refused(number):
+    if text := complaints([judging.judge(number)]):
         pytest.fail(text, pytrace=False)
 
 
