@@ -38,6 +38,7 @@ _LOT = 16  # rows of a long list that are taken in at once, at the least
 _MOST_SEARCHED = 2**21  # random draws in one search, which find a needle with a mass of 2e-6
 _RESTART_GROWTH = 1.02
 _MOST_SCANNED = 2**26  # scores of single rows in a scan for aliases
+_SAMPLED = 128  # rows of a long record, which show as well as all whether its likelihood oscillates
 _UNUSUAL = 2  # nats below the record's mean evidence; in real time only such rows are examined
 
 
@@ -285,10 +286,11 @@ class Exact(Scored):
             rng, scouts, belief, prior, self._likelihood(rows), is_doubtful, care.reserve
         )
         if moved and care is not BRISK and not scouts.is_crowded:
-            own = self._stream("crowding", state.taken, done)
-            scouts = scouts._replace(
-                is_crowded=is_crowded(own, belief, prior, self._likelihood(rows))
+            some = self._likelihood(
+                rows.take(slice(None, None, -1 - len(rows.designs) // _SAMPLED))
             )
+            own = self._stream("crowding", state.taken, done)
+            scouts = scouts._replace(is_crowded=is_crowded(own, belief, prior, some))
         return _Snapshot(state.taken, belief, scouts.joined(rng, belief) if moved else scouts)
 
     def _with(self, earlier: _Rows, observation: Observation) -> _Rows:
