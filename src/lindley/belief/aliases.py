@@ -28,7 +28,7 @@ _KNOTS = 128  # points along each axis in the first look
 _RUGGED = 12  # peaks among those points; a likelihood that varies faster than them shows about 40
 _CROWD = 200  # peaks along one axis, which leave each only ten of the particles' chains
 _PROMINENT = 0.01  # nats above the lower neighbour, which rounding on a plateau does not reach
-_REACH = 6.5  # of the prior's spreads, to either side, where a Gaussian has fallen by 21 nats
+_REACH = 7  # of the prior's spreads, to either side, where a Gaussian has fallen by 24 nats
 _PER_PEAK = 8  # points of a grid; one that is too coarse shows a peak in every three
 _LINES, _HOME_LINES = 16, 4  # if there are other parameters; so many lines keep a particle's values
 _FEWEST_CLIMBERS, _MOST_CLIMBERS = 16, 4096
@@ -36,8 +36,8 @@ _MOST_SCORED = 2**18  # points in one step of all the climbers
 # The share of the climbers that sets out on each leg, and whether others set out beside them.
 _LEGS = (1, False), (1 / 4, True), (1 / 8, True), (1 / 8, False)
 _STEPS = 3  # in each leg
-_LIGHTEST = 25  # nats of posterior density below the peak
-_HOPELESS = 120  # such nats, which a climber will not make up after its first leg
+_LIGHTEST = 20  # nats below the peak of the density, times a summit's squared distance in sds
+_HOPELESS = 120  # nats of density, which a climber will not make up after its first leg
 _MOST_KERNELS = 192
 _BLUR = 1.3  # a proposal is safer too wide than too narrow
 _NEAR = 6  # standard deviations
@@ -83,7 +83,8 @@ class _Scan:
         if not self._grids:
             return None
         climbers = self._summits()
-        climbers = climbers.take(climbers.cloud.log_target(1) > self.belief.peak - _LIGHTEST)
+        heights = self._worth(climbers.cloud, climbers.cloud.log_target(1))
+        climbers = climbers.take(heights > self.belief.peak - _LIGHTEST)
         if not len(worth := self._worth(climbers.cloud, climbers.log_masses())):
             return None
         kept = climbers.take(rows := np.argsort(-worth)[:_MOST_KERNELS])

@@ -140,7 +140,7 @@ class Exact(Scored):
             if record.parts():
                 belief = Search(rng, prior, record, self._care.reserve).in_the_tail(belief)
             scores = max(len(self._told.designs), 16) * self.experiment.cost
-            scanned = int(_MOST_SCANNED * min(self.options.work, 1) / scores)
+            scanned = int(_MOST_SCANNED / scores)
             self._read = state, refined(rng, belief, prior, record, scanned)
         return self._read[1]
 
