@@ -5,6 +5,8 @@ of every light mode to within a few percent. Importance sampling gives that, wit
 that the particles have gathered over the rounds.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from lindley.arrays import Array, log_sum_exp
@@ -81,8 +83,11 @@ def _refined_member(
         # Draws can correct the particles, but cannot take their place.
         belief = Search(rng, prior, record, _RESERVE).weighed(belief, prior, found.kernels)
     if (found and found.are_many) or is_stuck(rng, belief, bridge):
-        return _with_a_second_run(rng, belief, prior, record, found)
-    return _enlarged(rng, belief, prior, bridge, found)
+        closer = _with_a_second_run(rng, belief, prior, record, found)
+    else:
+        closer = _enlarged(rng, belief, prior, bridge, found)
+    # Along a thin ridge, draws give a worse estimate of the evidence than the particles do.
+    return closer if found else replace(closer, log_evidence=belief.log_evidence)
 
 
 def _is_simple(rng: np.random.Generator, belief: Belief) -> bool:
