@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from scipy import stats
+from scipy import ndimage, stats
 
 import lindley as ly
 
@@ -111,3 +111,11 @@ def sampled(rng, has_phase, times, frequency, noise=0.03):
     grid = np.add.outer(kept, _CELL * (np.arange(8) - 3.5) / 8).ravel()
     told = [({"t": t}, y) for t, y in zip(times, readings, strict=True)]
     return sinusoid(has_phase, noise), told, grid, log_density(grid)
+
+
+def signal_eig(signals, weights, noise=0.03):
+    """Of one reading. There are too many signals for `sharp.entropy_added`, so they are binned."""
+    edges, step = np.linspace(-8, 8, 8001, retstep=True)
+    masses = np.histogram(signals, edges, weights=weights)[0]
+    entropy = stats.entropy(ndimage.gaussian_filter1d(masses, noise / step)) + np.log(step)
+    return entropy - stats.norm(0, noise).entropy()

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from scipy import ndimage, special, stats
+from scipy import special, stats
 
 import lindley as ly
 from lindley.arrays import Array
@@ -15,7 +15,7 @@ from lindley.belief.updating import update
 from lindley.model.experiment import Experiment
 from lindley.study.strays import without_strays
 from lindley.surrogates.learned import Averaged
-from tests.aliased import oscillator, played, sampled
+from tests.aliased import oscillator, played, sampled, signal_eig
 from tests.exact import moments
 
 ANY = {"d": ly.Real(0, 1)}
@@ -59,10 +59,7 @@ def test_the_eig_and_the_next_design_count_every_alias():
         study.tell(design, outcome)
 
     def exact_eig(t):
-        edges = np.linspace(-1.3, 1.3, 1301)
-        signal = np.histogram(np.cos(2 * np.pi * grid * t), edges, weights=weights)[0]
-        chances = ndimage.gaussian_filter1d(signal, 0.03 / 0.002)
-        return stats.entropy(chances) + np.log(0.002) - stats.norm(0, 0.03).entropy()
+        return signal_eig(np.cos(2 * np.pi * grid * t), weights)
 
     assert study.eig({"t": 0.9}).value == pytest.approx(exact_eig(0.9), abs=0.03)
     best = max(map(exact_eig, np.random.default_rng(0).uniform(0, 10, 100)))

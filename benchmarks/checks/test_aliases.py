@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import ndimage, special, stats
+from scipy import special, stats
 
 import lindley as ly
-from tests.aliased import sampled, sinusoid
+from tests.aliased import sampled, signal_eig, sinusoid
 from tests.test_modes import assert_matches
 
 
@@ -54,10 +54,8 @@ def test_the_eig_rests_on_the_posterior_that_is_reported(effort):
     for design, outcome in told:
         study.tell(design, outcome)
     assert_matches(study.posterior, "f", grid, log_density)
-    found, edges = study.posterior.particles, np.linspace(-8, 8, 3201)
+    found = study.posterior.particles
     angles = 2 * np.pi * found["f"] * 0.9
     signals = found["a"] * np.cos(angles) + found["b"] * np.sin(angles)
-    masses = np.histogram(signals, edges, weights=study.posterior.weights)[0]
-    entropy = stats.entropy(ndimage.gaussian_filter1d(masses, 0.03 / 0.005)) + np.log(0.005)
-    gain = entropy - stats.norm(0, 0.03).entropy()
+    gain = signal_eig(signals, study.posterior.weights)
     assert study.eig({"t": 0.9}).value == pytest.approx(gain, abs=0.03)

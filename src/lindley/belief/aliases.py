@@ -103,7 +103,7 @@ class _Scan:
         return any(count > _CROWD for count in peaks)
 
     def _summits(self) -> Climbers:
-        axes = np.resize(list(self._grids), max(len(self._grids), self._lines))
+        axes = np.resize(self._rugged, self._lines)
         scored = min(self.points // 4, _MOST_SCORED) // Climbers.cost(self.prior.dimension)
         count = min(max(scored, _FEWEST_CLIMBERS), _MOST_CLIMBERS)
         # Peaks are compared within a line, as its other coordinates set how well any of them fits.
@@ -134,7 +134,7 @@ class _Scan:
 
     @property
     def _lines(self) -> int:
-        return _LINES if self.prior.dimension > 1 else 1
+        return max(len(self._rugged), _LINES if self.prior.dimension > 1 else 1)
 
     @cached_property
     def _knots(self) -> Array:
@@ -168,10 +168,7 @@ class _Scan:
             grid, peaks = self._divided(axis, counts)
             is_coarse = _PER_PEAK * peaks > counts
             counts = np.where(is_coarse, 2 * counts, counts)
-            if (
-                not is_coarse.any()
-                or counts.sum() * max(len(self._rugged), self._lines) > self.points
-            ):
+            if not is_coarse.any() or counts.sum() * self._lines > self.points:
                 return grid
 
     def _divided(self, axis: int, counts: Array) -> tuple[Array, Array]:
