@@ -10,15 +10,24 @@ settings.load_profile("repeatable")
 
 
 def pytest_configure(config):
-    """Many tests compile the same programs, so the workers of one run share them."""
+    # JAX 0.10 still has XLA's older code generator, which compiles in about 60% of the time. JAX
+    # 0.12 aborts on its flag. `make checks` and `make installs` use the one that users get.
+    older = ["--xla_cpu_use_fusion_emitters=false"] if jax.__version_info__ < (0, 11) else []
+    shorten_compiling(config, *older)
+
+
+def shorten_compiling(config, *flags):
+    """Most tests spend longer in compiling than in computing, and many compile the same programs.
+
+    So the workers of one run share their programs, and XLA optimises them less than usual.
+    """
     if not hasattr(config, "workerinput"):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-        # Most tests spend longer in compiling than in computing. `make installs` runs without this.
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {flags}"
+        stated = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = " ".join(["--xla_backend_optimization_level=1", *flags, stated])
 
 
 @pytest.fixture

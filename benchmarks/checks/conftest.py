@@ -1,9 +1,13 @@
 import jax
 import pytest
 
-from tests.conftest import compilations, pytest_configure
+from tests.conftest import compilations, shorten_compiling
 
-__all__ = ["compilations", "pytest_configure"]
+__all__ = ["compilations"]
+
+
+def pytest_configure(config):
+    shorten_compiling(config)
 
 
 @pytest.fixture(autouse=True)
