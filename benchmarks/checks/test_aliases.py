@@ -59,3 +59,18 @@ def test_the_eig_rests_on_the_posterior_that_is_reported(effort):
     signals = found["a"] * np.cos(angles) + found["b"] * np.sin(angles)
     gain = signal_eig(signals, study.posterior.weights)
     assert study.eig({"t": 0.9}).value == pytest.approx(gain, abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:surprising-outcome")
+@pytest.mark.parametrize("seed", range(19, 23))
+def test_each_heavy_alias_has_its_mass_whichever_phases_the_particles_hold(seed):
+    """The one time that is not whole gives each alias an amplitude and a phase of its own."""
+    times = [4, 6, 3, 7, 5, 1.436]
+    model, told, grid, log_density = sampled(np.random.default_rng(0), True, times, 22.3)
+    study = ly.Study(model, seed=seed)
+    for design, outcome in told:
+        study.tell(design, outcome)
+    edges, posterior = np.arange(0, 100, 0.5), study.posterior
+    exact = np.histogram(grid, edges, weights=special.softmax(log_density))[0]
+    found = np.histogram(posterior.particles["f"], edges, weights=posterior.weights)[0]
+    assert found == pytest.approx(exact, abs=0.02)

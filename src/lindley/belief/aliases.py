@@ -7,6 +7,7 @@ scan along the parameter finds it, as a periodogram would. The method is Lindley
 """
 
 from dataclasses import replace
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,9 @@ _MIN_ASCENTS, _MAX_ASCENTS = 16, 4096
 _MAX_EVALUATED = 2**18  # points in one step of all the ascents
 # Each stage has the share of the ascents that go on, and whether others start beside them.
 _STAGES = (1, False), (1 / 4, True), (1 / 8, True), (1 / 8, False)
+# An ascent can make up for a poor fit, but not for a low prior. So every other line ranks its peaks
+# under a weakened likelihood, or remote ones that happen to suit the line would take every place.
+_EXPONENTS = 1, 1 / 16
 _STEPS = 3  # in each stage; Newton's method needs few near a mode
 _HOPELESS = 120  # nats of density, which an ascent will not make up after its first stage
 
@@ -122,10 +126,11 @@ class _Scan:
         affordable = per_step // NewtonAscent.cost(self.prior.dimension)
         count = min(max(affordable, _MIN_ASCENTS), _MAX_ASCENTS)
         # Peaks are compared within a line, as its other coordinates set how well any of them fits.
-        lines = map(self._peaks, axes, self._line_anchors(len(axes)))
-        peaks = [self._foremost(line, -(-count // len(axes))) for line in lines]
-        # One particle climbs too, so that there is always an ascent.
-        starts = TemperedParticles.joined([*peaks, self.target(self._line_anchors(1))])
+        lines = zip(map(self._peaks, axes, self._line_anchors(len(axes))), cycle(_EXPONENTS))
+        peaks = [self._foremost(line, -(-count // len(axes)), power) for line, power in lines]
+        # Particles climb too, so that the modes which they hold are weighed as exactly as the rest.
+        held = self.target(self.belief.resample(self.rng, count // _MIN_ASCENTS).coordinates)
+        starts = TemperedParticles.joined([*peaks, held])
         for share, is_doubled in _STAGES:
             starts = self._foremost(starts, int(share * count))
             if is_doubled:
@@ -193,8 +198,21 @@ class _Scan:
         return np.where(is_redrawn, self.prior.draw(self.rng, count).coordinates, anchors)
 
     def _peaks(self, axis: int, anchor: Array) -> TemperedParticles:
-        line = self.target(_line(anchor, axis, self._grids[axis]))
-        return line.take(_local_maxima(line.log_increment))
+        """Find a line's peaks, each at the top of the parabola through three points of the grid.
+
+        A sharp peak falls by a hundred nats within a cell. Its nearest point would rank it by luck.
+        """
+        line = self.target(_line(anchor, axis, grid := self._grids[axis]))
+        if not len(rows := _local_maxima(line.log_increment)):
+            return line.take(rows)
+        around = rows + np.array([[-1], [0], [1]])
+        left, right = gaps = np.diff(grid[around], axis=0)
+        with np.errstate(all="ignore"):  # a neighbour may be impossible
+            rise, fall = np.diff(line.log_increment[around], axis=0) / gaps
+            shifts = np.nan_to_num((left + right) * rise / (rise - fall) - left) / 2
+        tops = self.target(_line(anchor, axis, grid[rows] + shifts))
+        is_higher = tops.log_increment > line.log_increment[rows]
+        return TemperedParticles.joined([tops.take(is_higher), line.take(rows[~is_higher])])
 
     def _strides(self, peaks: TemperedParticles) -> Array:
         """Return the longest steps that do not reach from one alias to the next."""
@@ -205,8 +223,10 @@ class _Scan:
             strides[:, axis] = ends[1] - ends[0]
         return strides
 
-    def _foremost(self, peaks: TemperedParticles, count: int) -> TemperedParticles:
-        return peaks.take(np.argsort(-self._influence(peaks, peaks.log_target()))[:count])
+    def _foremost(
+        self, peaks: TemperedParticles, count: int, exponent: float = 1
+    ) -> TemperedParticles:
+        return peaks.take(np.argsort(-self._influence(peaks, peaks.log_target(exponent)))[:count])
 
     def _influence(self, peaks: TemperedParticles, log_masses: Array) -> Array:
         """Return the log of what each peak's mode would add to the mass or to a variance."""
