@@ -50,7 +50,7 @@ class NoInference:
     def __init__(self, model, options, store):
         self.backend = SimpleNamespace(layout=lambda: model.outcomes)
 
-    def is_outdated(self):
+    def is_outdated(self, probes):
         return False
 
     def catch_up(self, *_):

@@ -100,10 +100,7 @@ def exercise(features):
     [pair for pair in itertools.combinations(FEATURES, 2) if pair != ("target", "prediction")],
     ids="+".join,
 )
-def test_a_pair(pair, request):
-    if pair == ("target", "cost"):
-        reason = "Real time chooses t = 0.2, which has 83% of the best gain per cost."
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True))
+def test_a_pair(pair):
     if pair in REFUSED:
         with pytest.raises(ly.LindleyError, match=REFUSED[pair]):
             exercise(pair)

@@ -49,11 +49,14 @@ class DataLikelihood:
         floors = None if self.floors is None else self.floors[rows]
         return DataLikelihood(self.experiment, self.designs[rows], self.outcomes[rows], floors)
 
-    def __call__(self, parameters: Array) -> Array:
-        """Return the log likelihood of each row of `parameters`, or NaN for an invalid one."""
+    def __call__(self, parameters: Array, chunk: int = _PARTICLES) -> Array:
+        """Return the log likelihood of each row of `parameters`, or NaN for an invalid one.
+
+        Each size of `chunk` compiles a program of its own.
+        """
         if not self._buffers or not len(parameters):
             return np.zeros(len(parameters))
-        size = device_chunk_size(_PARTICLES)
+        size = device_chunk_size(chunk)
 
         def total(start: int) -> Any:
             some = parameters[start : start + size]
@@ -118,8 +121,8 @@ def _total(
         return rest[-1] * jnp.where(scores == jnp.inf, jnp.nan, scores)
 
     # A call back into Python has a high fixed cost, so it takes the whole buffer too.
-    traced = Frozen(jax.make_jaxpr(score)(parameters[:_BLOCK], rows[0]), None)
-    size = len(parameters) if is_accelerated() or traced.calls_back() else _BLOCK
+    traced = Frozen(jax.make_jaxpr(score)(first := parameters[:_BLOCK], rows[0]), None)
+    size = len(parameters) if is_accelerated() or traced.calls_back() else len(first)
     blocks, used = parameters.reshape(-1, size, parameters.shape[1]), jnp.count_nonzero(rows[:, -1])
 
     def fill(index: jax.Array, totals: jax.Array) -> jax.Array:

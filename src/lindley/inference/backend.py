@@ -115,8 +115,11 @@ class Backend(ABC, Generic[S]):
         options = self.options
         return type(self), options.surrogate, options.budget, options.effort.work, options.outliers
 
-    def still_holds(self, state: S) -> bool:
-        """Check a state for changes of the model that its fingerprint cannot show."""
+    def still_holds(self, state: S, is_thorough: bool) -> bool:
+        """Check a state for changes of the model that its fingerprint cannot show.
+
+        The check that is not thorough precedes every update, so it must cost far less than one.
+        """
         return True
 
     def is_worth_saving(self, before: S, after: S) -> bool:

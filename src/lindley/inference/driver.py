@@ -49,16 +49,20 @@ class Inference:
         self.state: Any = None  # of the back end, once `catch_up` has been called
         self._corrections = 0  # of the record that the state belongs to
 
-    def is_outdated(self) -> bool:
-        """Say whether the model has been edited, so that the state or its runs no longer hold."""
-        backend, runs = self.backend, self.backend.runs
-        if not backend.edits.has_changed():
+    def is_outdated(self, probes: bool) -> bool:
+        """Say whether the model has been edited, so that the state or its runs no longer hold.
+
+        An edit of a file or of another program changes no digest. Only running the model shows it,
+        which this does briefly if it `probes`.
+        """
+        backend, runs, edits = self.backend, self.backend.runs, self.backend.edits
+        if not any(edits.functions) or not ((has_changed := edits.has_changed()) or probes):
             return False
-        with backend.edits.running_model():
-            holds = not runs or runs.still_match()
-            holds = holds and (self.state is None or backend.still_holds(self.state))
-        if holds:
-            backend.edits.accept()
+        with edits.running_model():
+            holds = not runs or runs.still_match(has_changed)
+            holds = holds and (self.state is None or backend.still_holds(self.state, has_changed))
+        if holds and has_changed:
+            edits.accept()
         return not holds
 
     def catch_up(self, log: Log) -> None:
@@ -132,7 +136,7 @@ class Inference:
         saved = backend.cache.load("state", str(log.corrections), backend.state_type)
         if not saved or saved.taken > len(log.steps):
             return None
-        if backend.still_holds(saved):
+        if backend.still_holds(saved, True):
             return saved
         backend.cache.discard()
         return None

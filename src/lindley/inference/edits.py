@@ -18,12 +18,11 @@ class EditWatch:
 
     def __init__(self, model: Model | None = None, has_surrogate: bool = False) -> None:
         """A one-off question has nothing to watch, and gives no `model`."""
-        self._functions: list[Any] = []
+        self.functions = simulator_functions(model) if model and has_surrogate else []
         for member in (model.members.values() or [model]) if model else ():
-            if has_surrogate and member.simulator:
-                self._functions += [member.simulator, member.summary and member.summary.function]
-            elif (full := member.full_likelihood) and full.function.log_terms.calls_back():
-                self._functions.append(full.function.traced.function)
+            full = None if has_surrogate and member.simulator else member.full_likelihood
+            if full and full.function.log_terms.calls_back():
+                self.functions.append(full.function.traced.function)
         self.changes = 0
         self._seen, self._volatile = self._digests(), set[str]()
 
@@ -42,10 +41,16 @@ class EditWatch:
         self._volatile |= _differing(before, self._digests())
 
     def _digests(self) -> set[tuple[str, str]]:
-        if not self._functions:
+        if not any(self.functions):
             return set()
-        code, values = source_of(*self._functions)
+        code, values = source_of(*self.functions)
         return {("", code), *values.items()}
+
+
+def simulator_functions(model: Model) -> list[Any]:
+    """List each competing model's simulator and summary, with None for any that it lacks."""
+    members = model.members.values() or [model]
+    return [x for each in members for x in (each.simulator, each.summary and each.summary.function)]
 
 
 def _differing(first: set[tuple[str, str]], second: set[tuple[str, str]]) -> set[str]:

@@ -38,7 +38,7 @@ from lindley.spaces.outcomes import ObservationStatus
 
 _PARTICLES = 8192
 _COSTLY = 16  # times the usual cost of a score, from which a quarter of the particles must do
-_REPLAYED = 2048  # stored particles that are scored again when a study opens
+_REPLAYED, _PROBED = 2048, 16  # particles scored again when a study opens, and before an update
 _BATCH = 16  # rows of a long list that are taken in at once, at the least
 _MOST_SEARCHED = 2**21  # random draws in one search, which find a needle with a mass of 2e-6
 _RESTART_GROWTH = 1.02  # of the record between restarts, as a wrong model calls for one every time
@@ -119,13 +119,14 @@ class LikelihoodBackend(SMCBackend[LikelihoodState]):
             self.model, before.belief, after.belief, *after.rows[:3], len(before.designs)
         )
 
-    def still_holds(self, state: LikelihoodState) -> bool:
+    def still_holds(self, state: LikelihoodState, is_thorough: bool) -> bool:
         """Score some particles again, since a fingerprint cannot see into a callback."""
         chosen = np.flatnonzero(np.isfinite(state.belief.log_weights))
-        chosen = chosen[:: -(-len(chosen) // _REPLAYED)]
+        count = _REPLAYED if is_thorough else _PROBED
+        chosen = chosen[:: -(-len(chosen) // count)]
         then = state.belief.points.take(chosen)
         now = self.model.prior.at(then.coordinates)
-        scores = self.likelihood(state)(now.values), state.belief.log_likelihood[chosen]
+        scores = self.likelihood(state)(now.values, count), state.belief.log_likelihood[chosen]
         pairs = [*zip(now, then, strict=True), scores]
         return all(np.allclose(a, b, rtol=1e-12, atol=1e-6) for a, b in pairs)
 

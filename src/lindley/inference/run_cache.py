@@ -14,7 +14,7 @@ from lindley.diagnostics.simulator import crash_findings
 from lindley.digests import digest
 from lindley.errors import SimulatorError, StoreError
 from lindley.inference import allocation
-from lindley.inference.edits import EditWatch
+from lindley.inference.edits import EditWatch, simulator_functions
 from lindley.inference.notices import MODEL_CHANGED, Notices
 from lindley.inference.run_storage import Origin, PartialBatch, StoredBatches
 from lindley.model.model import Model
@@ -61,7 +61,7 @@ class RunCache:
         self._is_study, self._store = store is not None, store if store and store.path else None
         self._batches = StoredBatches(None, seed)
         self._code = ""  # the digest of the simulator, once `verify` has worked it out
-        self._has_checked_noise = False
+        self._has_checked_noise, self._heeds_seed = False, True
         self._joined: tuple[list[Origin], Runs] | None = None  # the latest that `stored` gave
 
     def verify(self) -> int:
@@ -86,9 +86,19 @@ class RunCache:
         self._code = source.code
         return self._batches.generation
 
-    def still_match(self) -> bool:
-        """Replay a share of the runs, and say whether the simulator still gives their outcomes."""
-        return not self._batches or self._matches(None, self._source())
+    def still_match(self, is_thorough: bool) -> bool:
+        """Replay some runs, and say whether the simulator still gives their outcomes.
+
+        A thorough replay covers a share of all runs, and the other is that of reopening a study.
+        """
+        if not self._batches or not (is_thorough or self._heeds_seed):
+            return True
+        with self._before_storing():
+            if self._matches(None if is_thorough else self._source(), self._source()):
+                return True
+            # A mismatch shows no edit if the simulator never repeats itself.
+            self._heeds_seed = is_thorough or self._is_reproducible(PILOT)
+        return not self._heeds_seed
 
     def pilot(self) -> Runs:
         """Return the first few runs, which show the outcome's layout and a broken simulator."""
@@ -255,10 +265,8 @@ class RunCache:
 
     def _source(self) -> Source:
         """Describe the simulator's code and data, and the region of designs that runs cover."""
-        model, functions = self._whole, []
-        for member in model.members.values() or [model]:
-            functions += [member.simulator, member.summary and member.summary.function]
-        code, values = source_of(*functions)
+        model = self._whole
+        code, values = source_of(*simulator_functions(model))
         points = stream(0, "region").random((_REGION_POINTS, model.space.size))
         drawn = "" if model.simulator else model.likelihood_digest()
         return Source(f"{code} {digest(model.feasible.allows(points), drawn)}", values)

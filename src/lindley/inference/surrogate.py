@@ -151,7 +151,7 @@ class SurrogateBackend(SMCBackend[SurrogateState]):
     def expected_utility(self, state: SurrogateState, options: Options) -> MonteCarloUtility:
         return _SurrogateUtility(self, state, options)
 
-    def still_holds(self, state: SurrogateState) -> bool:
+    def still_holds(self, state: SurrogateState, is_thorough: bool) -> bool:
         return self.runs.stored(state.batches) is not None
 
     def is_worth_saving(self, before: SurrogateState, after: SurrogateState) -> bool:

@@ -92,7 +92,9 @@ class ScreeningObjective:
         """Allow more generations in more dimensions, where a peak is thinner."""
         dimension = self.copies * self.acquisition.model.space.size
         if self.acquisition.options.effort.screens_coarsely:
-            return SearchBudget(16, 16, generations=2 * dimension - 2, repeats=1)
+            # A cost often makes the best design a sharp corner, which one generation more can reach.
+            generations = 2 * dimension - 2 + bool(self.acquisition.model.cost)
+            return SearchBudget(16, 16, generations, repeats=1)
         if self.sizes is _COSTLY:
             return SearchBudget(32, 16, generations=dimension + 1, repeats=3)
         generations = max(3, dimension * min(dimension, 6))

@@ -65,7 +65,7 @@ class DesignLoop:
 
     def commit(self, revision: Revision) -> bool:
         """Validate and store a revision. Return False if it must be drafted again."""
-        self.follow_edits()
+        self.follow_edits(probes=bool(revision.added) and not self._policy)
         log, update = self.recorder.log, None
         if log.length != revision.position:
             return False
@@ -99,9 +99,9 @@ class DesignLoop:
         self.inference.catch_up(self.recorder.read())
         return self.inference
 
-    def follow_edits(self) -> None:
-        """Begin again from the record, if a new value of a global has altered the model."""
-        if self.inference.is_outdated():
+    def follow_edits(self, probes: bool = False) -> None:
+        """Begin again from the record, if the model has been edited since the study was opened."""
+        if self.inference.is_outdated(probes):
             self._forget()
             self.inference.backend.notices.add(MODEL_CHANGED)
 
