@@ -11,7 +11,9 @@ import jax
 import numpy as np
 
 from lindley.arrays import Array
-from lindley.cores import concurrent_programs
+from lindley.cores import concurrent_programs, dispatch_inline
+
+dispatch_inline()  # in case JAX had not been imported when Lindley was
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -1,4 +1,4 @@
-"""How many processors this process may use."""
+"""How many processors this process may use, and how JAX is to use them."""
 
 import os
 import sys
@@ -26,3 +26,12 @@ def concurrent_programs() -> int:
     if not (stated or (bridge and bridge.backends_are_initialized())):
         os.environ["PJRT_NPROC"] = str(pool := max(pool, wanted + 2))
     return max(min(wanted, pool - 1), 1)
+
+
+def dispatch_inline() -> None:
+    """Have JAX run each program in the calling thread, if it is imported and has not yet started.
+
+    Lindley waits for every result, and the hand-over to another thread doubles a short call's time.
+    """
+    if jax := sys.modules.get("jax"):
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
