@@ -193,7 +193,8 @@ class LikelihoodBackend(SMCBackend[LikelihoodState]):
         done, reference = len(state.designs), state.reference
         state = replace(state, rows=rows, designs=rows.designs[:, : self.model.space.size])
         new, belief = self._likelihood(rows.take(slice(done, None))), None
-        if prior.model_probs is None:
+        # A whole batch nearly always needs a move, and `smc.update` would score it once more.
+        if prior.model_probs is None and len(rows.designs) - done < _BATCH:
             belief = before.reweighted(new(before.points.values), effort.smc.min_ess_share)
         if belief and len(rows.designs) - reference.scored < effort.reference_every:
             return replace(state, belief=belief)

@@ -196,7 +196,12 @@ class Study:
         return bool(plan.eig.value / (plan.cost or 1) <= least)
 
     def summary(self) -> dict[str, Any]:
-        """Return the posterior, the record with its realised gains, and the findings, for JSON."""
+        """Return the posterior, the record with its realised gains, and the findings, for JSON.
+
+        The keys are "observations", "pending", "findings", "position" (the length of the record's
+        log), and "posterior", which gives each parameter's "mean", "std", and the "low" and "high"
+        ends of its 95% interval. "probabilities", "targets" and "crashes" appear where they apply.
+        """
         return report_data.summarise(self.loop, report_data.posterior_trace(self.loop))
 
     def report(self, path: str | os.PathLike[str]) -> None:
