@@ -1,5 +1,6 @@
 import os
 import tempfile
+from pathlib import Path
 
 import jax
 import pytest
@@ -28,6 +29,15 @@ def shorten_compiling(config, *flags):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
         stated = os.environ.get("XLA_FLAGS", "")
         os.environ["XLA_FLAGS"] = " ".join(["--xla_backend_optimization_level=1", *flags, stated])
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _programs_released():
+    """Each compiled program takes memory mappings, and Linux allows a process only 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
+        jax.clear_caches()
 
 
 @pytest.fixture

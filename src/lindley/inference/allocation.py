@@ -7,6 +7,7 @@ import numpy as np
 from lindley.arrays import Array
 from lindley.belief.smc import DefensiveProposal
 from lindley.search.sampling import latin_hypercube, perturb
+from lindley.simulation.runner import PILOT
 from lindley.spaces.constraint import FeasibleSet
 from lindley.spaces.variables import Schedule
 from lindley.surrogates.ensemble import REPLICATE_SPACING
@@ -16,6 +17,8 @@ TRIAL_RUNS = 8
 """These runs try a design outside the design space, before its observation is stored."""
 PROBE_RUNS = 8
 """These runs are made where the posterior lies, and are replayed to notice an edit there."""
+OVERHEAD = TRIAL_RUNS + 2 * PROBE_RUNS + PILOT
+"""A round may spend so many on those, and on replaying the pilot and the probes before a tell."""
 _MOST_STAGES = 4  # of one refit, each of which gets at least this share of the usual runs
 _MOST_INITIAL = 4  # times the usual runs, which a design space of four dimensions reaches
 
@@ -58,7 +61,7 @@ class SimulationBudget:
         total = self._usual if self.budget is None else self.budget
         if self.budget is not None and round_ == 0:
             total -= self.initial
-        total -= TRIAL_RUNS + PROBE_RUNS
+        total -= OVERHEAD
         size = max(self._usual, self.budget or 0) // _MOST_STAGES
         count = max(1, min(round(total / size), _MOST_STAGES))
         return [total // count] * count

@@ -42,7 +42,7 @@ logger = logging.getLogger("lindley")
 _FRESH = 4  # runs at each particle that are kept out of the fit, to score it on
 _GROUPS = 16  # of particles, whose spread gives the standard error
 _FEW_PARTICLES = 10  # that are effective, below which not even a mean and a spread are known
-_OVERHEAD = PILOT + allocation.TRIAL_RUNS + allocation.PROBE_RUNS
+_OVERHEAD = PILOT + allocation.OVERHEAD
 _TOLD, _PLANNED = "pointwise told", "pointwise planned"  # prefixes of the stored outcomes' names
 _MOST_STORED = 2**24  # numbers for one design, which is 128 MB where SQLite allows a thousand
 

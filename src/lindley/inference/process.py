@@ -41,7 +41,7 @@ from lindley.surrogates.protocol import FittedSurrogate, Trained
 # The usual runs behind one surrogate, and its share of a budget. A round may fit three to plan
 # with, and one for the outcome.
 _PLANNING, _TELLING = (20_000, 0.2), (12_000, 0.35)
-_OVERHEAD = 64  # runs for the pilot, the checks of the seed and the noise, and the probes
+_OVERHEAD = 48 + allocation.OVERHEAD  # the pilot and the checks of the seed and noise take 48 runs
 
 
 @dataclass(frozen=True)

@@ -87,17 +87,16 @@ class RunCache:
         return self._batches.generation
 
     def still_match(self, is_thorough: bool) -> bool:
-        """Replay some runs, and say whether the simulator still gives their outcomes.
-
-        A thorough replay covers a share of all runs, and the other is that of reopening a study.
-        """
+        """Replay a share of all runs, or only a few, and say whether they give their outcomes."""
         if not self._batches or not (is_thorough or self._heeds_seed):
             return True
+        if is_thorough:
+            return self._matches(None, self._source())
         with self._before_storing():
-            if self._matches(None if is_thorough else self._source(), self._source()):
+            if self._few_repeat():
                 return True
             # A mismatch shows no edit if the simulator never repeats itself.
-            self._heeds_seed = is_thorough or self._is_reproducible(PILOT)
+            self._heeds_seed = self._is_reproducible(PILOT)
         return not self._heeds_seed
 
     def pilot(self) -> Runs:
@@ -108,6 +107,7 @@ class RunCache:
             runs = self.extend(None, "pilot", self._pilot_inputs())[0]
             can_tell = self._is_study and not runs.crashed[:_REPEATED].all()
             if can_tell and not self._notices.findings and not self._is_reproducible(_REPEATED):
+                self._heeds_seed = False
                 self._notices.add(noise.irreproducible(self.model))
         return runs
 
@@ -205,7 +205,7 @@ class RunCache:
         read files or call libraries. A change in the data that it holds calls for a wider replay,
         as that may be harmless: a path, or the time at which the program began.
         """
-        (origin, pilot), *others = self._batches.items()
+        (_, pilot), *others = self._batches.items()
         wanted = allocation.with_replicates(0, *self._pilot_inputs())
         pairs = zip((pilot.parameters, pilot.designs), wanted, strict=True)
         if not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-12, atol=0) for a, b in pairs):
@@ -214,11 +214,10 @@ class RunCache:
             then = None
         if then and then.code != now.code:
             return False
-        replays = [(origin, pilot, _REPLAYED_PILOT)]
-        if len(np.unique(np.nan_to_num(pilot.outcomes), axis=0)) < _FEW_OUTCOMES:
-            replays += [(*each, SECOND_PILOT) for each in others[:1]]
-        replays += [(*x, PILOT) for x in others if x[0].purpose.startswith("probe")][-1:]
-        if not all(self._repeats(*each) for each in replays):
+        is_coarse = len(np.unique(np.nan_to_num(pilot.outcomes), axis=0)) < _FEW_OUTCOMES
+        if not self._few_repeat() or (
+            is_coarse and others and not self._repeats(*others[0], SECOND_PILOT)
+        ):
             return False
         crashed = max(others, key=lambda each: each[1].crashed.sum(), default=None)
         if crashed and self._no_longer_crashes(*crashed):
@@ -231,6 +230,12 @@ class RunCache:
             self._repeats(origin, runs, max(PILOT, int(_WIDE_SHARE * len(runs))))
             for origin, runs in self._batches.items()
         )
+
+    def _few_repeat(self) -> bool:
+        """Replay the start of the pilot, and the latest runs that probe the posterior."""
+        pilot, *others = self._batches.items()
+        probes = [each for each in others if each[0].purpose.startswith("probe")]
+        return all(self._repeats(*each, _REPLAYED_PILOT) for each in [pilot, *probes[-1:]])
 
     def _repeats(self, origin: Origin, runs: Runs, count: int) -> bool:
         """Say whether so many runs of a batch give the outcomes that they did."""
