@@ -92,7 +92,7 @@ class ScreeningObjective:
         """Allow more generations in more dimensions, where a peak is thinner."""
         dimension = self.copies * self.acquisition.model.space.size
         if self.acquisition.options.effort.screens_coarsely:
-            # A cost often makes the best design a sharp corner, which one generation more can reach.
+            # A cost often puts the best design in a sharp corner, which takes a generation more.
             generations = 2 * dimension - 2 + bool(self.acquisition.model.cost)
             return SearchBudget(16, 16, generations, repeats=1)
         if self.sizes is _COSTLY:
