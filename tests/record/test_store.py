@@ -68,7 +68,7 @@ def test_an_interrupted_tell_keeps_the_observation(tmp_path):
     assert ly.Study(scaled(2, calls), path, budget=1000).posterior.mean() == fresh.posterior.mean()
     # The replay; the runs that were not finished, of which
     # the first 899 held eight that only tried the seed; and the probes.
-    assert len(calls) == 24 + (1000 - 16 - (899 - 8)) + 8
+    assert len(calls) == 24 + (1000 - 56 - (899 - 8)) + 8
 
 
 def test_an_edited_likelihood_is_noticed(tmp_path):
