@@ -141,10 +141,9 @@ def _summaries(
             own = experiment.log_likelihood_paired(outcomes, pool, design)
         # An outcome's own score is near enough to its highest, and saves a pass over the table.
         scores = experiment.log_likelihood(outcomes, particles, design) - own[:, None]
+        # XLA compiles and runs these two selections more quickly than it does `clip`.
         logs, most = scores.astype(jnp.float32), _LOG_RANGE
-        logs = jnp.where(
-            logs < -most, -most, jnp.where(logs > most, most, logs)
-        )  # `clip` is slower
+        logs = jnp.where(logs < -most, -most, jnp.where(logs > most, most, logs))
         weights = jnp.exp(logs)
         mass = weights.sum(axis=1)
         probabilities = shares if support is None else mass / count
